@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from colmap_plugins.database import Database
-from colmap_plugins.pairing.pair_list import format_pairs
+from colmap_plugins.scene.lists import format_pairs
 
 OURS = [sys.executable, "-m", "colmap_plugins"]
 VERIFY = """

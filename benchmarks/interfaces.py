@@ -13,7 +13,7 @@ import numpy as np
 import pycolmap
 
 import colmap_plugins as cp
-from colmap_plugins.demo import render_scene
+from colmap_plugins.reconstruction.demo import render_scene
 
 from measuring import OURS, header, measure, python, row
 from scenes import Scenes, parser

@@ -12,11 +12,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import colmap_plugins as cp
-from colmap_plugins.collection import DatabaseCollection
 from colmap_plugins.database import Database
 from colmap_plugins.graph import normalized_mutual_information
 from colmap_plugins.pairing.miner import MAX_RANK_DISTANCE, MinerParts
-from colmap_plugins.pairing.mining_plugin import MinedPairs
+from colmap_plugins.pairing.mining_run import MiningRun
+from colmap_plugins.pipeline.collection import DatabaseCollection
 from colmap_plugins.retrieval.index import RetrievalIndex
 
 from measuring import header, row
@@ -24,12 +24,25 @@ from mining_baselines import ImageWebs, TopK
 from scenes import Scenes, parser
 
 BUDGETS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 10)
+
+
+class MinedPairs:
+    """The built-in miner, without the parts that are switched off."""
+
+    def __init__(self, **parts):
+        self.parts = MinerParts(**parts)
+
+    @cp.hookimpl
+    def schedule_pairs(self, collection, options):
+        return MiningRun(collection, options, self.parts).schedule()
+
+
 METHODS = {
     "default": (MinedPairs(), "auto"),
     "no pruner": (MinedPairs(), "none"),
-    "no pruner, no feedback": (MinedPairs(MinerParts(relevance_feedback=False)), "none"),
-    "no pruner, no rank distance": (MinedPairs(MinerParts(rank_distance=False)), "none"),
-    "no pruner, no entropy": (MinedPairs(MinerParts(entropy=False)), "none"),
+    "no pruner, no feedback": (MinedPairs(relevance_feedback=False), "none"),
+    "no pruner, no rank distance": (MinedPairs(rank_distance=False), "none"),
+    "no pruner, no entropy": (MinedPairs(entropy=False), "none"),
     "Image Webs": (ImageWebs(), "none"),
     "top-k": (TopK(), "none"),
 }

@@ -4,9 +4,9 @@ import networkx as nx
 import numpy as np
 
 import colmap_plugins as cp
-from colmap_plugins.components import merge_components
 from colmap_plugins.retrieval.index import RetrievalIndex
 from colmap_plugins.retrieval.neighbors import find_neighbors
+from colmap_plugins.scene.components import merge_components
 
 
 def retrieved_pairs(collection, options, count=64):
@@ -50,8 +50,6 @@ class ImageWebs:
             chosen = chosen[: min(left, max(len(ids) // 3, 64))]
             links = pairs[chosen][[outcome.num_inliers > 0 for outcome in (yield ids[pairs[chosen]])]]
             graph.add_edges_from(links.tolist())
-            labels, pairs, left = (
-                merge_components(labels, links),
-                np.delete(pairs, chosen, axis=0),
-                left - len(chosen),
-            )
+            labels = merge_components(labels, links)
+            pairs = np.delete(pairs, chosen, axis=0)
+            left = left - len(chosen)

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 import colmap_plugins as cp
-from colmap_plugins.collection import DatabaseCollection
 from colmap_plugins.database import Database
+from colmap_plugins.pipeline.collection import DatabaseCollection
 from colmap_plugins.similarity.model import PrunerModel
 from colmap_plugins.similarity.training import PairDescriber, train_on_stored
 

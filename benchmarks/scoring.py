@@ -9,7 +9,7 @@ import numpy as np
 import pycolmap
 
 from colmap_plugins.database import Database
-from colmap_plugins.pairing.positions import local_positions
+from colmap_plugins.scene.positions import Positions
 
 CORRECT_PIXELS = 2.0
 
@@ -61,7 +61,7 @@ def score_model(path, images, poses=None, *, seed=0, names=None):
         database.connection.copy_to(Path(folder, "copy.db"))
         options = {"random_seed": seed, "extract_colors": False}
         models = pycolmap.incremental_mapping(Path(folder, "copy.db"), images, folder, options)
-        priors = dict(zip(database.images, local_positions(database.images.values()), strict=True))
+        priors = dict(zip(database.images, Positions.of(database.images.values()).in_metres(), strict=True))
     model = max(models.values(), key=lambda model: model.num_reg_images())
     posed = [image for image in model.images.values() if image.has_pose]
     score = {

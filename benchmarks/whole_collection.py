@@ -15,10 +15,8 @@ from colmap_plugins.graph import normalized_mutual_information
 from measuring import header, ours, python, row, stock
 from scenes import Scenes, parser
 
-BLOCKS, BLOCK_SIZE = (
-    4,
-    51,
-)  # all pairs within a few random sets, so that stock indexes images as seldom as usual
+BLOCKS = 4
+BLOCK_SIZE = 51
 PART, ADDED, WORDS = 400, 10, 4096
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from colmap_plugins.options import MatchOptions
-    from colmap_plugins.summary import Summary
+    from colmap_plugins.pipeline.summary import Summary
     from colmap_plugins.types import Collection, Features, Image, Matches, Outcome, TwoViewGeometry
 
     Batch = Sequence[tuple[int, int]] | np.ndarray

@@ -14,6 +14,9 @@ import numpy as np
 from colmap_plugins.options import MatchOptions
 
 Derived = TypeVar("Derived")
+Pair = tuple[int, int]  # image ids, the smaller first
+
+MAPPER_MIN_INLIERS = 15  # COLMAP's Mapper.min_num_matches: its mappers ignore weaker pairs
 
 
 class Config(IntEnum):
@@ -33,6 +36,7 @@ class Config(IntEnum):
 
 #: Configurations that are no evidence of a shared scene, whatever their inliers.
 UNLINKED_CONFIGS = frozenset({Config.UNDEFINED, Config.DEGENERATE, Config.WATERMARK})
+HOMOGRAPHY_CONFIGS = frozenset({Config.PLANAR, Config.PANORAMIC, Config.PLANAR_OR_PANORAMIC})
 
 
 class DescriptorType(IntEnum):

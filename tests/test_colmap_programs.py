@@ -13,11 +13,11 @@ import pytest
 
 import colmap_plugins as cp
 from colmap_plugins.compat.executable import adapt_arguments, read_help
-from colmap_plugins.compat.layouts import readable_by_pycolmap
 from colmap_plugins.compat.matchers import MATCHERS
 from colmap_plugins.compat.spellings import read_flags
 from colmap_plugins.compat.standins import HelpRequested, run_standin
 from colmap_plugins.compat.table import to_options
+from colmap_plugins.database.layouts import readable_by_pycolmap
 
 import synthetic
 from photos import COLMAP, NUM_PHOTOS, PEERS, needs_colmap, photos  # noqa: F401

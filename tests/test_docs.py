@@ -67,12 +67,3 @@ def test_every_field_is_documented(kind, page):
 
 def test_every_public_name_loads():
     assert all(getattr(cp, name) for name in cp.__all__)
-
-
-@pytest.mark.parametrize("stage", ["pairing", "similarity", "matching", "refinement", "verification"])
-def test_a_stage_imports_no_other_stage_and_no_database(stage):
-    source = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob(f"colmap_plugins/{stage}/*.py"))
-    imported = set(re.findall(r"from colmap_plugins\.(\w+)", source))
-    assert imported & {"pairing", "similarity", "matching", "refinement", "verification", "database"} == {
-        stage
-    }

@@ -16,10 +16,10 @@ from test_mining import collection
 from test_plugins import plugin
 
 import colmap_plugins as cp
-from colmap_plugins.collection import DatabaseCollection
 from colmap_plugins.database import Database
 from colmap_plugins.execution.memory import footprint, order_for_cache
 from colmap_plugins.machine import container_limits
+from colmap_plugins.pipeline.collection import DatabaseCollection
 
 import synthetic
 from synthetic import pair_tables, query

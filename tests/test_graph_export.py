@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import colmap_plugins as cp
 from colmap_plugins.cli.graph import graph as graph_command
 from colmap_plugins.database import Database
-from colmap_plugins.pairing.pair_list import read_pair_list
+from colmap_plugins.scene.lists import read_pair_list
 
 import linked
 

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import colmap_plugins as cp
-from colmap_plugins.components import merge_components
 from colmap_plugins.pairing.miner import MinerParts
-from colmap_plugins.pairing.priors import collect_hints, natural_key
+from colmap_plugins.pairing.priors import collect_hints
 from colmap_plugins.retrieval.neighbors import Vectors, find_neighbors
+from colmap_plugins.scene.components import merge_components
+from colmap_plugins.scene.names import natural_key
 
 import synthetic
 from synthetic import pair_tables, query

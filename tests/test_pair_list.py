@@ -10,7 +10,7 @@ from test_pairing_fixed import placeholder_views, planned, stock_pairs
 
 import colmap_plugins as cp
 from colmap_plugins.compat.match_list import read_match_list
-from colmap_plugins.pairing.pair_list import format_pairs, read_image_list, read_pair_list
+from colmap_plugins.scene.lists import format_pairs, read_image_list, read_pair_list
 
 import synthetic
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import colmap_plugins as cp
 from colmap_plugins.database import Database
-from colmap_plugins.pairing.positions import local_positions
+from colmap_plugins.scene.positions import Positions
 
 import synthetic
 
@@ -114,7 +114,7 @@ def test_positions_are_metres_across_the_date_line(tmp_path):
     with Database(
         synthetic.write_database(tmp_path / "d.db", placeholder_views("abc", positions))
     ) as database:
-        first, second, unknown = local_positions(database.images.values())
+        first, second, unknown = Positions.of(database.images.values()).in_metres()
     assert np.linalg.norm(first - second) == pytest.approx(111.32, abs=0.01)
     assert np.isnan(unknown).all()
 

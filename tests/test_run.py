@@ -11,7 +11,7 @@ import pytest
 
 import colmap_plugins as cp
 from colmap_plugins.database import Database
-from colmap_plugins.demo import render_scene
+from colmap_plugins.reconstruction.demo import render_scene
 
 import synthetic
 

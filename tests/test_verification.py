@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import colmap_plugins as cp
-from colmap_plugins.cameras import to_pycolmap
+from colmap_plugins.scene.cameras import to_pycolmap
 from colmap_plugins.verification.two_view import estimate_two_view_geometry
 
 import synthetic

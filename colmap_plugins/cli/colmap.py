@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from colmap_plugins.cli.match import print_result
-from colmap_plugins.cli.matching_flags import json_flag, match_arguments, matching_flags
+from colmap_plugins.cli.matching_flags import dry_run_flag, json_flag, match_arguments, matching_flags
 from colmap_plugins.compat.executable import find_colmap, hand_over, read_help
 from colmap_plugins.compat.matchers import MATCHERS, run_matcher
 from colmap_plugins.compat.spellings import RENAMED, read_flags
@@ -58,7 +58,7 @@ def _matcher_command(name: str) -> click.Command:
     )
     @_colmap_flags
     @matching_flags
-    @click.option("--dry-run", is_flag=True, default=None, help="List the pairs, and write nothing.")
+    @dry_run_flag
     @json_flag
     def command(arguments: tuple[str, ...], as_json: bool, **flags: Any) -> None:
         own = match_arguments(flags)

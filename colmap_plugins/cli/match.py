@@ -5,26 +5,32 @@ from typing import Any
 
 import click
 
-from colmap_plugins.cli.matching_flags import json_flag, match_arguments, matching_flags, print_summary
-from colmap_plugins.summary import Summary
+from colmap_plugins.cli.matching_flags import (
+    dry_run_flag,
+    json_flag,
+    match_arguments,
+    matching_flags,
+    print_summary,
+)
+from colmap_plugins.pipeline.summary import Summary
 
 
 @click.command()
 @click.argument("database", type=click.Path(path_type=Path))
 @matching_flags
-@click.option("--dry-run", is_flag=True, help="List the pairs, and write nothing.")
+@dry_run_flag
 @json_flag
 def match(database: Path, as_json: bool, **flags: Any) -> None:
     """Choose, match and verify the pairs of a COLMAP database."""
-    from colmap_plugins import pipeline
+    from colmap_plugins.pipeline import run
 
-    print_result(pipeline.match(database, **match_arguments(flags)), flags["dry_run"], as_json)
+    print_result(run.match(database, **match_arguments(flags)), flags["dry_run"], as_json)
 
 
 def print_result(summary: Summary, is_dry_run: bool, as_json: bool) -> None:
     """A dry run's standard output is a pair list that reads back."""
     if is_dry_run and not as_json:
-        from colmap_plugins.pairing.pair_list import format_pairs
+        from colmap_plugins.scene.lists import format_pairs
 
         click.echo("".join(format_pairs(summary.planned_pairs)), nl=False)
         click.echo(

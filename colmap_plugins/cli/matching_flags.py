@@ -9,7 +9,7 @@ import click
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.options import MATCHERS, PRUNERS, REFINERS, MatchOptions, did_you_mean
-from colmap_plugins.summary import Summary
+from colmap_plugins.pipeline.summary import Summary
 
 _FLAGS = (
     click.option(
@@ -46,6 +46,9 @@ _FLAGS = (
         "--reverify", is_flag=True, default=None, help="Verify finished pairs' stored matches again."
     ),
     click.option("--rematch", is_flag=True, default=None, help="Replace finished pairs' matches."),
+)
+dry_run_flag = click.option(
+    "--dry-run", is_flag=True, default=None, help="List the pairs, and write nothing."
 )
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 

@@ -35,7 +35,7 @@ def run(images: Path, workspace: Path, as_json: bool, **flags: Any) -> None:
 @json_flag
 def demo(folder: Path, as_json: bool, **flags: Any) -> None:
     """Render a scene into FOLDER, then run on it. If FOLDER is in use, a new subfolder is."""
-    from colmap_plugins.demo import render_scene
+    from colmap_plugins.reconstruction.demo import render_scene
 
     arguments = match_arguments(flags)
     if any(folder.glob("*")):
@@ -46,9 +46,9 @@ def demo(folder: Path, as_json: bool, **flags: Any) -> None:
 
 
 def _reconstruct(images: Path, workspace: Path, as_json: bool, arguments: dict[str, Any]) -> None:
-    from colmap_plugins import reconstruction
+    from colmap_plugins.reconstruction.run import run as reconstruct
 
-    summary = reconstruction.run(images, workspace, **arguments)
+    summary = reconstruct(images, workspace, **arguments)
     print_summary(summary, as_json)
     if not summary.models:
         raise InputError(f"the photos in {images} made no model; {summary.report} shows how they link")

@@ -13,7 +13,7 @@ import click
 @click.option("--seed", type=int, default=0, metavar="N")
 def train(database: Path, output: Path, overwrite: bool, threads: int | None, seed: int) -> None:
     """Train the pruner on a matched database, for --pruner-model on others."""
-    from colmap_plugins.training import train_pruner
+    from colmap_plugins.pipeline.training import train_pruner
 
     train_pruner(database, output, overwrite=overwrite, threads=threads, seed=seed)
     click.echo(f"Wrote {output}.")

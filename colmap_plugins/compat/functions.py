@@ -14,7 +14,7 @@ from colmap_plugins.compat.spellings import Setting
 from colmap_plugins.compat.table import MATCHER_TYPE, TABLE
 from colmap_plugins.errors import InputError
 from colmap_plugins.options import did_you_mean
-from colmap_plugins.summary import Summary
+from colmap_plugins.pipeline.summary import Summary
 
 PathArgument = os.PathLike | str | bytes
 

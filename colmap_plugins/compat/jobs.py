@@ -11,9 +11,9 @@ from colmap_plugins.compat.match_list import read_match_list
 from colmap_plugins.database import Database, StoredPair
 from colmap_plugins.errors import InputError
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.pairing.pair_list import read_image_list
-from colmap_plugins.pipeline import match
-from colmap_plugins.summary import Summary
+from colmap_plugins.pipeline.run import match
+from colmap_plugins.pipeline.summary import Summary
+from colmap_plugins.scene.lists import read_image_list
 from colmap_plugins.types import Config, PairResult, TwoViewGeometry
 
 logger = logging.getLogger(__name__)

@@ -7,12 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from colmap_plugins.errors import InputError
-from colmap_plugins.pairing.pair_list import BadLine, ImageNames, ListFile
-from colmap_plugins.types import Image
+from colmap_plugins.scene.lists import BadLine, ImageNames, ListFile
+from colmap_plugins.types import Image, Pair
 
 _INDICES = re.compile(r"(-?[0-9]{1,18})(?:\.0*)?[\s,;|]+(-?[0-9]{1,18})(?:\.0*)?(?:[\s,;|]|$)")
-
-Pair = tuple[int, int]
 
 
 def read_match_list(path: str | os.PathLike, images: Mapping[int, Image]) -> dict[Pair, np.ndarray]:

@@ -14,14 +14,14 @@ from colmap_plugins.compat.table import MATCHER_TYPE, TABLE, to_options
 from colmap_plugins.errors import InputError
 
 if TYPE_CHECKING:
-    from colmap_plugins.summary import Summary
+    from colmap_plugins.pipeline.summary import Summary
 
 logger = logging.getLogger(__name__)
 FLAGS_VARIABLE = "COLMAP_PLUGINS_FLAGS"
 _SHARED_SECTIONS = ("FeatureMatching", "SiftMatching", "AlikedMatching", "LomaMatching", "TwoViewGeometry")
 
 
-class Matcher(NamedTuple):
+class MatcherCommand(NamedTuple):
     description: str
     options: dict[str, Any]  # what the command itself implies; without `pairs`, its input names them
     section: str = ""
@@ -35,24 +35,28 @@ class Matcher(NamedTuple):
 
 
 MATCHERS = {
-    "exhaustive_matcher": Matcher("Match every pair.", {"pairs": "exhaustive"}, "ExhaustiveMatching"),
-    "sequential_matcher": Matcher("Match neighbours by name.", {"pairs": "sequential"}, "SequentialMatching"),
-    "spatial_matcher": Matcher("Match neighbours by position.", {"pairs": "spatial"}, "SpatialMatching"),
-    "vocab_tree_matcher": Matcher(
+    "exhaustive_matcher": MatcherCommand("Match every pair.", {"pairs": "exhaustive"}, "ExhaustiveMatching"),
+    "sequential_matcher": MatcherCommand(
+        "Match neighbours by name.", {"pairs": "sequential"}, "SequentialMatching"
+    ),
+    "spatial_matcher": MatcherCommand(
+        "Match neighbours by position.", {"pairs": "spatial"}, "SpatialMatching"
+    ),
+    "vocab_tree_matcher": MatcherCommand(
         "Match similar images, without a vocabulary tree.",
         {"pairs": "mined"},
         "VocabTreeMatching",
     ),
-    "transitive_matcher": Matcher(
+    "transitive_matcher": MatcherCommand(
         "Match neighbours' neighbours.", {"pairs": "transitive"}, "TransitiveMatching"
     ),
-    "matches_importer": Matcher(
+    "matches_importer": MatcherCommand(
         "Match listed pairs, or import listed matches.",
         {},
         "ImagePairsMatching",
         ("match_list_path", "match_type"),
     ),
-    "geometric_verifier": Matcher(
+    "geometric_verifier": MatcherCommand(
         "Verify stored matches.", {}, bare_flags=("batch_size", "num_threads", "rig_verification")
     ),
 }

@@ -11,11 +11,11 @@ from typing import Any
 
 import pycolmap
 
-from colmap_plugins.compat.layouts import check_writable_by_pycolmap, readable_by_pycolmap
 from colmap_plugins.compat.spellings import LOG_FLAGS, Setting, read_flags, require
+from colmap_plugins.database.layouts import check_writable_by_pycolmap, readable_by_pycolmap
 from colmap_plugins.errors import InputError
-from colmap_plugins.options import MatchOptions
-from colmap_plugins.pairing.pair_list import ListFile
+from colmap_plugins.machine import available_processors
+from colmap_plugins.scene.lists import ListFile
 
 logger = logging.getLogger(__name__)
 _SINGLE_CAMERA_FLAGS = {
@@ -103,7 +103,7 @@ def mapper(arguments: Sequence[str]) -> None:
     paths = ("database_path", "image_path", "input_path", "output_path")
     settings = _apply(arguments, fields, (*paths, *lists), ignored=_REMOVED_MAPPER_FLAGS)
     # Scripts often ask for 16 threads, and Ceres is many times slower with more than there are processors.
-    options.num_threads = min(options.num_threads, MatchOptions().num_threads)
+    options.num_threads = min(options.num_threads, available_processors())
     options.image_names = _read_list(settings, lists[0])
     options.constant_rigs, options.constant_cameras = (
         set(map(int, _read_list(settings, f))) for f in lists[1:]

@@ -10,7 +10,8 @@ import networkx as nx
 from colmap_plugins.database import Database, StoredPair
 from colmap_plugins.graph import capture, spectral, structure
 from colmap_plugins.graph.loading import read_graph, unverified_pairs
-from colmap_plugins.graph.positions import Positions
+from colmap_plugins.scene.names import capture_order
+from colmap_plugins.scene.positions import Positions
 from colmap_plugins.types import Config
 
 
@@ -43,7 +44,10 @@ class Analysis:
         self.weak = structure.weak_images(self.graph)
         self.bridges, self.articulation_points = structure.single_points_of_failure(self.graph)
         self.near_duplicates = capture.near_duplicates(self.graph)
-        self.positions = Positions.of(self.graph)
+        self.positions = Positions.of(database.images.values())  # in the order of the graph's nodes
+        rows = zip(self.graph, self.positions.priors.tolist(), self.positions.is_known, strict=True)
+        #: Latitude and longitude, or x and y, of the images that have a position.
+        self.coordinates = {name: (x, y) for name, (x, y, _), is_known in rows if is_known}
 
     @cached_property
     def communities(self) -> list[list[str]]:
@@ -58,7 +62,7 @@ class Analysis:
     def loop_closures(self) -> list[tuple[str, str]]:
         """Those of the groups whose names follow the camera's path."""
         walks = (group for group in self.groups if capture.is_sequence(self.graph, group))
-        order = [name for walk in walks for name in capture.capture_order(walk)]
+        order = [name for walk in walks for name in capture_order(walk)]
         return capture.loop_closures(self.graph, order)
 
     @cached_property

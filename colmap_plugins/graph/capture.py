@@ -1,19 +1,12 @@
 """What the links say about how the photos were taken."""
 
-import re
 from collections.abc import Iterable
 from itertools import pairwise
 
 import networkx as nx
 
-from colmap_plugins.types import Config
-
-HOMOGRAPHY_CONFIGS = frozenset({Config.PLANAR, Config.PANORAMIC, Config.PLANAR_OR_PANORAMIC})
-
-
-def capture_order(names: Iterable[str]) -> list[str]:
-    """Names in order, with numbers compared by value: 9.jpg before 10.jpg."""
-    return sorted(names, key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(24), name))
+from colmap_plugins.scene.names import capture_order
+from colmap_plugins.types import HOMOGRAPHY_CONFIGS
 
 
 def is_sequence(graph: nx.Graph, images: Iterable[str]) -> bool:

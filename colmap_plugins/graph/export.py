@@ -12,7 +12,7 @@ import networkx as nx
 from colmap_plugins.errors import InputError
 from colmap_plugins.graph.analysis import Analysis
 from colmap_plugins.graph.structure import group_numbers
-from colmap_plugins.pairing.pair_list import format_pairs, quote_name
+from colmap_plugins.scene.lists import format_pairs, quote_name
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def annotate(analysis: Analysis, pairs: nx.Graph) -> nx.Graph:
         values = {key: node[key] for key in ("image_id", "camera_id", "num_features")}
         values |= {"component": analysis.component_of[name], "community": community_of[name]}
         if node["position"]:
-            geographic = analysis.positions.geographic and name in analysis.positions.coordinates
+            geographic = analysis.positions.are_gps and name in analysis.coordinates
             # Gephi takes x, y and z for a place in its drawing.
             axes = ("latitude", "longitude", "altitude") if geographic else ("prior_x", "prior_y", "prior_z")
             values |= {axis: v for axis, v in zip(axes, node["position"], strict=True) if math.isfinite(v)}

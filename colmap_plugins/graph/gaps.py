@@ -10,7 +10,8 @@ from scipy.spatial import KDTree
 from colmap_plugins.graph import capture
 from colmap_plugins.graph.analysis import Analysis
 from colmap_plugins.graph.links import Links
-from colmap_plugins.graph.loading import MAPPER_MIN_INLIERS
+from colmap_plugins.scene.names import capture_order, folder_of
+from colmap_plugins.types import MAPPER_MIN_INLIERS
 
 # A gap that is many times longer than the links is another site, not a hole in this one.
 _MAX_GAP_IN_LINK_LENGTHS = 10
@@ -40,8 +41,8 @@ def _by_matches(analysis: Analysis) -> dict[int, Gap]:
 def _by_name(analysis: Analysis) -> dict[int, Gap]:
     graph, component_of = analysis.graph, analysis.component_of
     folders = defaultdict(list)
-    for name in capture.capture_order(graph):
-        folders[name.rpartition("/")[0]].append(name)
+    for name in capture_order(graph):
+        folders[folder_of(name)].append(name)
     gaps: dict[int, Gap] = {}
     for walk in (names for names in folders.values() if capture.is_sequence(graph, names)):
         for pair in pairwise(walk):
@@ -52,13 +53,14 @@ def _by_name(analysis: Analysis) -> dict[int, Gap]:
 
 
 def _by_position(analysis: Analysis) -> dict[int, Gap]:
-    names, points = list(analysis.positions.coordinates), analysis.positions.points()
+    names, positions = list(analysis.coordinates), analysis.positions
+    points = positions.in_metres(ignore_z=True)[positions.is_known]
     ends = Links.of(analysis.graph, names).ends
     if not len(ends):
         return {}
     link_length = np.median(np.linalg.norm(points[ends[:, 0]] - points[ends[:, 1]], axis=1))
     component = np.array([analysis.component_of[name] for name in names])
-    unit = " m" if analysis.positions.geographic else ""
+    unit = " m" if positions.are_gps else ""
     gaps = {}
     for number in np.unique(component)[1 : 1 + _MAX_GAPS_BY_POSITION].tolist():
         inside, larger = np.flatnonzero(component == number), np.flatnonzero(component < number)

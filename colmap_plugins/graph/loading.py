@@ -8,9 +8,8 @@ import networkx as nx
 
 from colmap_plugins.database import Database, StoredPair
 from colmap_plugins.errors import InputError
-from colmap_plugins.types import UNLINKED_CONFIGS, Config
+from colmap_plugins.types import MAPPER_MIN_INLIERS, UNLINKED_CONFIGS, Config
 
-MAPPER_MIN_INLIERS = 15  # COLMAP's Mapper.min_num_matches
 _CONFIGS: dict[int | None, Config] = {config.value: config for config in Config}
 
 

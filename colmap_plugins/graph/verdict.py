@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from networkx.utils import UnionFind
 
 from colmap_plugins.graph.analysis import Analysis
-from colmap_plugins.graph.capture import HOMOGRAPHY_CONFIGS
 from colmap_plugins.graph.gaps import find_gaps
+from colmap_plugins.types import HOMOGRAPHY_CONFIGS
 
 _MIN_MODEL_SIZE = 10  # COLMAP's Mapper.min_model_size
 _MIN_PART_SIZE = 3  # fewer photos than this are strays, not a part of the scene

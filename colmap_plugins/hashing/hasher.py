@@ -9,7 +9,7 @@ import numpy as np
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.kernels import kernel
-from colmap_plugins.lanes import DISTANCE_BLOCK, INDEX_MASK, NUM_LANES
+from colmap_plugins.kernels.lanes import DISTANCE_BLOCK, INDEX_MASK, NUM_LANES
 
 NUM_TABLES = 12
 BYTE_NORM = 512.0  # of COLMAP's uint8 descriptors

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from colmap_plugins import lanes
-from colmap_plugins.kernels import leaf, subroutine
-from colmap_plugins.lanes import NOTHING, NUM_LANES
+from colmap_plugins.kernels import lanes, leaf, subroutine
+from colmap_plugins.kernels.lanes import NOTHING, NUM_LANES
 
 NUM_NEIGHBORS = 4
 
@@ -36,10 +35,8 @@ def rank_by_hamming(
     in_bucket_order, in_feature_order = np.empty((2, stride), np.uint32), np.empty((2, stride), np.uint32)
     for table in range(len(planes1)):
         if gate is not None:  # Numba compiles only the branches that apply
-            terms1, terms2 = (
-                _in_bucket_order(gate[0], planes1, table),
-                _in_bucket_order(gate[1], planes2, table),
-            )
+            terms1 = _in_bucket_order(gate[0], planes1, table)
+            terms2 = _in_bucket_order(gate[1], planes2, table)
         for bucket in range(1 << key_bits):
             start2 = np.uint64(offsets2[table, bucket * step2])  # unsigned indices need no wrap-around test
             end2 = np.uint64(offsets2[table, (bucket + 1) * step2])

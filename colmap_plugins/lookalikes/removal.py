@@ -9,19 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from colmap_plugins.cameras import calibration_matrix, is_pinhole
 from colmap_plugins.database import Database
 from colmap_plugins.errors import DamagedPairError, InputError, UnusableImageError
-from colmap_plugins.graph.capture import capture_order
 from colmap_plugins.lookalikes.detection import find_lookalikes
 from colmap_plugins.lookalikes.evidence import Evidence
 from colmap_plugins.outputs import check_output, replacing
-from colmap_plugins.pairing.positions import local_positions
-from colmap_plugins.types import NO_GEOMETRY, Camera, PairResult
+from colmap_plugins.scene.cameras import calibration_matrix, is_pinhole
+from colmap_plugins.scene.names import capture_order
+from colmap_plugins.scene.positions import Positions
+from colmap_plugins.types import MAPPER_MIN_INLIERS, NO_GEOMETRY, Camera, PairResult
 
 logger = logging.getLogger(__name__)
-
-_MIN_INLIERS = 15  # COLMAP's mappers ignore weaker pairs
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ def remove_lookalikes(
 
 def _find(source: Database, summary: RemovalSummary) -> list[PairResult]:
     """Fill in the summary, and return the rows that remove its pairs."""
-    stored = [pair for pair in source.stored_pairs(min_rows=_MIN_INLIERS) if pair.is_linked]
+    stored = [pair for pair in source.stored_pairs(min_rows=MAPPER_MIN_INLIERS) if pair.is_linked]
     if not stored:
         raise InputError(f"{source.path} has no verified pairs; run `colmap-plugins match` on it first")
     linked = {image_id for pair in stored for image_id in pair[:2]}
@@ -106,7 +104,7 @@ def _find(source: Database, summary: RemovalSummary) -> list[PairResult]:
         keypoints,
         np.array([(rows[pair.image_id1], rows[pair.image_id2]) for pair in pairs]),
         inliers,
-        positions=local_positions(images, ignore_z=True),  # heights from GPS are the least reliable
+        positions=Positions.of(images).in_metres(ignore_z=True),  # heights from GPS are the least reliable
         calibrations=[_calibration(image.camera) for image in images],
     )
     names = [(source.images[pair.image_id1].name, source.images[pair.image_id2].name) for pair in pairs]

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from colmap_plugins import lanes
 from colmap_plugins.errors import InputError
 from colmap_plugins.hashing.hasher import HashIndex
 from colmap_plugins.hashing.ranking import NUM_NEIGHBORS, broadcast_code, load_codes, rank_by_hamming
-from colmap_plugins.kernels import kernel, leaf
-from colmap_plugins.lanes import DISTANCE_BLOCK, INDEX_MASK, NOTHING, NUM_LANES
+from colmap_plugins.kernels import kernel, lanes, leaf
+from colmap_plugins.kernels.lanes import DISTANCE_BLOCK, INDEX_MASK, NOTHING, NUM_LANES
 from colmap_plugins.matching.guided import Gate
 from colmap_plugins.matching.rules import FAR, MatchRules, apply_rules
 from colmap_plugins.types import Matches
@@ -80,10 +79,8 @@ def _match(
             row = np.uint32(min(nearest[rank, query] & INDEX_MASK, len(descriptors2)))
             distance, best, second = distances[rank, query], reverse[row, 0], reverse[row, 1]
             worse = best if best > distance else distance
-            reverse[row, 0], reverse[row, 1] = (
-                (best if best < distance else distance),
-                (second if second < worse else worse),
-            )
+            reverse[row, 0] = best if best < distance else distance
+            reverse[row, 1] = second if second < worse else worse
     return apply_rules(nearest, distances, reverse, *squared_rules)
 
 

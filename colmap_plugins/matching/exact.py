@@ -6,7 +6,7 @@ from colmap_plugins.errors import InputError
 from colmap_plugins.hashing.hasher import BYTE_NORM, comparable
 from colmap_plugins.hashing.ranking import NUM_NEIGHBORS
 from colmap_plugins.kernels import kernel
-from colmap_plugins.lanes import NUM_LANES
+from colmap_plugins.kernels.lanes import NUM_LANES
 from colmap_plugins.matching.rules import FAR, MatchRules, apply_rules_to_arrays
 from colmap_plugins.types import Matches
 
@@ -56,9 +56,7 @@ def _keep_nearest(
             rank = NUM_NEIGHBORS - 1
             if distance < distances[rank, query]:
                 while rank and distance < distances[rank - 1, query]:
-                    distances[rank, query], targets[rank, query] = (
-                        distances[rank - 1, query],
-                        targets[rank - 1, query],
-                    )
+                    distances[rank, query] = distances[rank - 1, query]
+                    targets[rank, query] = targets[rank - 1, query]
                     rank -= 1
                 distances[rank, query], targets[rank, query] = distance, target

@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colmap_plugins import cameras
-from colmap_plugins.types import Config, Features, TwoViewGeometry
-
-_PLANAR_CONFIGS = (Config.PLANAR, Config.PANORAMIC, Config.PLANAR_OR_PANORAMIC)
+from colmap_plugins.scene import cameras
+from colmap_plugins.types import HOMOGRAPHY_CONFIGS, Features, TwoViewGeometry
 
 
 class Gate(NamedTuple):
@@ -47,7 +45,7 @@ def geometry_gate(
         angle = np.mean([cameras.to_pycolmap(camera).cam_from_img_threshold(max_error) for camera in both])
         rays1, rays2 = features1.derive(cameras.camera_rays), features2.derive(cameras.camera_rays)
         return epipolar_gate(rays1, rays2, geometry.E, float(angle))
-    if geometry.H is not None and geometry.config in _PLANAR_CONFIGS:
+    if geometry.H is not None and geometry.config in HOMOGRAPHY_CONFIGS:
         return homography_gate(*pixels, geometry.H, max_error)
     return None if geometry.F is None else epipolar_gate(*pixels, geometry.F, max_error)
 

@@ -6,7 +6,7 @@ from colmap_plugins.hookspecs import hookimpl
 from colmap_plugins.matching import Hasher, HashIndex, MatchRules, match_cascade, match_exact
 from colmap_plugins.matching.guided import geometry_gate
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.sampling import sample_descriptors
+from colmap_plugins.scene.sampling import sample_descriptors
 from colmap_plugins.types import NO_MATCHES, Collection, DescriptorType, Features, Matches, TwoViewGeometry
 
 _TRAINING_IMAGES = 16

@@ -28,8 +28,6 @@ class Evidence(IntEnum):
 
 
 NUM_COLUMNS = len(Evidence)
-(_RANK, _SIMILARITY, _OUTSIDE_RANK, _SEQUENCE, _POSITION, _RIG, _LIKE_LINKED, _LIKE_FAILED) = range(8)
-_SHARED_LINKS, _PATH_INLIERS, _SHARED_FAILURES, _FAILURE_SHARE, _BIAS = range(8, NUM_COLUMNS)
 _MAX_FEEDBACK = 12  # links, and failures, that move a query
 _MAX_PATHS = 64  # tries followed from one image, which bounds the cost of hubs
 
@@ -112,30 +110,31 @@ def best_candidates(
             middle, first = partners[at], inliers[rows[at]]
             num_linked, num_failed = num_linked + (first > 0), num_failed + (first == 0)
             if (num_linked if first else num_failed) <= _MAX_FEEDBACK:
-                feedback, kind = (_LIKE_LINKED, 0) if first else (_LIKE_FAILED, 1)
+                feedback, kind = (Evidence.LIKE_LINKED, 0) if first else (Evidence.LIKE_FAILED, 1)
                 weight = 1 / min(tallies[query, kind], _MAX_FEEDBACK)
                 for k in range(retrieved.shape[1]):
                     image = retrieved[middle, k]
                     if image >= 0 and (first or seen_by[image] == query):
-                        sums[_slot(image, state), feedback] += weight * similarities[middle, k]
+                        sums[_slot(image, state), feedback.value] += weight * similarities[middle, k]
             for onward in range(starts[middle], min(starts[middle + 1], starts[middle] + _MAX_PATHS)):
                 image, second = partners[onward], inliers[rows[onward]]
                 if first and second and not across:
                     slot = _slot(image, state)
-                    sums[slot, _SHARED_LINKS] += 1
-                    sums[slot, _PATH_INLIERS] = max(sums[slot, _PATH_INLIERS], min(first, second))
+                    sums[slot, Evidence.SHARED_LINKS.value] += 1
+                    best_path = sums[slot, Evidence.PATH_INLIERS.value]
+                    sums[slot, Evidence.PATH_INLIERS.value] = max(best_path, min(first, second))
                 elif (first or second) and seen_by[image] == query:
-                    sums[slots[image], _SHARED_FAILURES] += 1
+                    sums[slots[image], Evidence.SHARED_FAILURES.value] += 1
 
         for slot in range(1, touched[0]):
             image = touched[slot]
-            support = (
-                max(sums[slot, _RANK], sums[slot, _OUTSIDE_RANK]) >= min_rank or sums[slot, _LIKE_LINKED] > 0
-            )
-            support = support or sums[slot, _SEQUENCE] + sums[slot, _POSITION] + sums[slot, _RIG] > 0
+            rank = max(sums[slot, Evidence.RANK.value], sums[slot, Evidence.OUTSIDE_RANK.value])
+            support = rank >= min_rank
+            for column in range(Evidence.SEQUENCE.value, Evidence.LIKE_LINKED.value + 1):
+                support |= sums[slot, column] > 0
             if (across and not support) or abs(image - query) < min_gap:
                 continue
-            novelty = 1 / math.sqrt(1 + sums[slot, _SHARED_LINKS])
+            novelty = 1 / math.sqrt(1 + sums[slot, Evidence.SHARED_LINKS.value])
             _finish(sums, slot, tallies, query, image)
             logit = 0.0
             for column in range(NUM_COLUMNS):
@@ -169,11 +168,12 @@ def _slot(image: int, state: tuple) -> int:
 @leaf
 def _finish(sums: np.ndarray, slot: int, tallies: np.ndarray, query: int, image: int) -> None:
     """Turn sums into evidence on which the odds of a link depend about linearly."""
-    sums[slot, _RANK] = math.log(sums[slot, _RANK] + 0.01)
-    sums[slot, _OUTSIDE_RANK] = math.sqrt(sums[slot, _OUTSIDE_RANK])
-    sums[slot, _SHARED_LINKS] = math.sqrt(sums[slot, _SHARED_LINKS])
-    sums[slot, _SHARED_FAILURES] = math.sqrt(sums[slot, _SHARED_FAILURES])
-    sums[slot, _PATH_INLIERS] = math.log(1 + sums[slot, _PATH_INLIERS] / 30)
+    sums[slot, Evidence.RANK.value] = math.log(sums[slot, Evidence.RANK.value] + 0.01)
+    for column in Evidence.OUTSIDE_RANK.value, Evidence.SHARED_LINKS.value, Evidence.SHARED_FAILURES.value:
+        sums[slot, column] = math.sqrt(sums[slot, column])
+    sums[slot, Evidence.PATH_INLIERS.value] = math.log(1 + sums[slot, Evidence.PATH_INLIERS.value] / 30)
     failures = tallies[query, 1] + tallies[image, 1]
-    sums[slot, _FAILURE_SHARE] = failures / (failures + tallies[query, 0] + tallies[image, 0] + 4)
-    sums[slot, _BIAS] = 1
+    sums[slot, Evidence.FAILURE_SHARE.value] = failures / (
+        failures + tallies[query, 0] + tallies[image, 0] + 4
+    )
+    sums[slot, Evidence.BIAS.value] = 1

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from colmap_plugins.components import merge_components
 from colmap_plugins.pairing.candidates import Evidence, adjacency, best_candidates
 from colmap_plugins.pairing.link_model import LinkModel
 from colmap_plugins.pairing.priors import Hints
 from colmap_plugins.parallel import parallel_map
 from colmap_plugins.retrieval.neighbors import Neighbors, Similarity, find_neighbors
+from colmap_plugins.scene.components import merge_components
 
 UNTRIED = -1  # in place of the inliers of a pair that was pruned: it counts as failed, and costs no budget
 
@@ -173,10 +173,8 @@ class Miner:
     def _rank_across(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         pairs, values, evidence = self._candidates(int(3 * self._screening), across=True)
         # One link joins two components, and each failure between them makes another try less hopeful.
-        groups, failed = (
-            self._component_pairs(pairs),
-            np.sort(self._component_pairs(self._pairs[self._inliers == 0])),
-        )
+        groups = self._component_pairs(pairs)
+        failed = np.sort(self._component_pairs(self._pairs[self._inliers == 0]))
         failures = np.searchsorted(failed, groups, "right") - np.searchsorted(failed, groups)
         order = np.lexsort((-values, groups))
         earlier = np.empty(len(order), np.int64)  # better candidates between the same components

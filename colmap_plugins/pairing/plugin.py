@@ -1,4 +1,4 @@
-"""The built-in scheduler of COLMAP's kinds of pairs, and of listed ones."""
+"""The built-in schedulers. Each imports only what its pairs need, since imports outlast a small run."""
 
 import dataclasses
 import os
@@ -10,19 +10,31 @@ from colmap_plugins.errors import InputError
 from colmap_plugins.hookspecs import hookimpl
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.pairing.exhaustive import exhaustive_schedule
-from colmap_plugins.pairing.mining_plugin import MinedPairs
-from colmap_plugins.pairing.pair_list import pairs_from_names, read_pair_list
 from colmap_plugins.pairing.sequential import sequential_pairs, warn_of_unpadded_numbers
+from colmap_plugins.scene.lists import pairs_from_names, read_pair_list
+from colmap_plugins.scene.pairs import distinct_pairs
 from colmap_plugins.types import Collection, CountedSchedule, Outcome
 
 _BATCH_PAIRS = 100_000
 
 
+class MinedPairs:
+    @hookimpl
+    def schedule_pairs(self, collection: Collection, options: MatchOptions) -> CountedSchedule | None:
+        if not options.mines(len(collection.images)):
+            return None
+        from colmap_plugins.pairing.mining_run import MiningRun
+
+        run = MiningRun(collection, options)
+        return CountedSchedule(run.schedule(), run.num_pairs)
+
+
 class FixedPairs:
+    """COLMAP's kinds of pairs, and listed ones."""
+
     @hookimpl
     def schedule_pairs(self, collection: Collection, options: MatchOptions) -> Iterable[np.ndarray] | None:
         images = list(collection.images.values())
-        # SciPy is imported only for the pairs that need it, since that takes as long as a small run.
         match options.pairs:
             case str("mined"):
                 return None
@@ -69,9 +81,5 @@ def _with_loop_detection(
 
 
 def _in_batches(pairs: np.ndarray) -> list[np.ndarray]:
-    """Each distinct pair of two images once, in the order of its first appearance."""
-    ordered = np.sort(pairs.astype(np.int64), axis=1)
-    first_rows = np.sort(np.unique(ordered[:, 0] << 32 | ordered[:, 1], return_index=True)[1])
-    ordered = ordered[first_rows]
-    ordered = ordered[ordered[:, 0] != ordered[:, 1]]
-    return [ordered[start : start + _BATCH_PAIRS] for start in range(0, len(ordered), _BATCH_PAIRS)]
+    pairs = distinct_pairs(pairs)
+    return [pairs[start : start + _BATCH_PAIRS] for start in range(0, len(pairs), _BATCH_PAIRS)]

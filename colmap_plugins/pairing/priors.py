@@ -1,7 +1,6 @@
 """Hints at which images overlap, from their names, positions and rigs."""
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from colmap_plugins.pairing.candidates import Evidence
-from colmap_plugins.pairing.positions import local_positions
 from colmap_plugins.retrieval.neighbors import find_neighbors
+from colmap_plugins.scene.names import folder_of, natural_key
+from colmap_plugins.scene.positions import Positions
 from colmap_plugins.types import Image
 
 _SEQUENCE_GAPS = (1, 2, 3, 5, 8)
@@ -24,30 +24,18 @@ class Hints(NamedTuple):
     values: np.ndarray  # (K,) up to about 1
 
 
-def natural_key(name: str) -> tuple:
-    """Sorts 2.jpg before 10.jpg."""
-    parts = re.split(r"([0-9]+)", name.casefold())
-    return *(
-        (len(part.lstrip("0")), part.lstrip("0")) if k % 2 else (0, part) for k, part in enumerate(parts)
-    ), (0, name)
-
-
 def collect_hints(images: Sequence[Image]) -> list[Hints]:
-    return [*_sequence_hints(images), *position_hints(local_positions(images)), *_rig_hints(images)]
+    positions = Positions.of(images).in_metres()
+    return [*_sequence_hints(images), *position_hints(positions), *_rig_hints(images)]
 
 
 def _sequence_hints(images: Sequence[Image]) -> Iterator[Hints]:
-    order = np.array(
-        sorted(range(len(images)), key=lambda k: (_folder(images[k]), natural_key(images[k].name)))
-    )
-    folders = np.unique([_folder(images[k]) for k in order], return_inverse=True)[1]
+    names = [image.name for image in images]
+    order = np.array(sorted(range(len(names)), key=lambda k: (folder_of(names[k]), natural_key(names[k]))))
+    folders = np.unique([folder_of(names[k]) for k in order], return_inverse=True)[1]
     for gap in _SEQUENCE_GAPS:
         pairs = np.c_[order[:-gap], order[gap:]][folders[:-gap] == folders[gap:]]
         yield Hints(Evidence.SEQUENCE, pairs, np.full(len(pairs), gap**-0.5))
-
-
-def _folder(image: Image) -> str:
-    return image.name.replace("\\", "/").rpartition("/")[0]
 
 
 def position_hints(positions: np.ndarray) -> Iterator[Hints]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.pairing.positions import local_positions
+from colmap_plugins.scene.positions import Positions
 from colmap_plugins.types import Image
 
 logger = logging.getLogger(__name__)
@@ -15,10 +15,9 @@ logger = logging.getLogger(__name__)
 
 def spatial_pairs(images: Sequence[Image], options: MatchOptions) -> np.ndarray:
     """(K, 2) image ids, some perhaps repeated or reversed."""
-    positions = local_positions(
-        images, ignore_z=options.spatial_ignore_z, unnamed_is_gps=options.spatial_is_gps
-    )
-    is_located = ~np.isnan(positions[:, 0])
+    priors = Positions.of(images, unnamed_is_gps=options.spatial_is_gps)
+    positions = priors.in_metres(ignore_z=options.spatial_ignore_z)
+    is_located = priors.is_known
     image_ids, positions = np.array([image.image_id for image in images])[is_located], positions[is_located]
     if not is_located.all():
         logger.warning(

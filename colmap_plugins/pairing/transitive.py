@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
+from colmap_plugins.scene.pairs import stored_inliers
 from colmap_plugins.types import Collection
 
 logger = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ def transitive_batches(collection: Collection, num_iterations: int) -> Iterator[
 
 def _read_links(collection: Collection, image_ids: np.ndarray) -> sparse.csr_array:
     """The symmetric adjacency matrix of the linked pairs."""
-    ends = (end for outcome in collection.stored_outcomes() if outcome.num_inliers for end in outcome[:2])
-    nodes = np.searchsorted(image_ids, np.fromiter(ends, np.int64)).reshape(-1, 2)
+    stored = stored_inliers(collection)
+    nodes = np.searchsorted(image_ids, stored[stored[:, 2] > 0, :2])
     links = sparse.csr_array((np.ones(len(nodes), np.bool_), tuple(nodes.T)), shape=(len(image_ids),) * 2)
     return links + links.T

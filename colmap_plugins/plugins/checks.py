@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from colmap_plugins.plugins.calling import InvalidResult
+from colmap_plugins.scene.pairs import distinct_pairs, first_occurrences
 from colmap_plugins.types import GEOMETRY_SHAPES, Config, Features, Image, Matches, TwoViewGeometry
 
 
@@ -15,8 +16,7 @@ def check_batch(batch: Any, images: Mapping[int, Image]) -> np.ndarray:
     for image_id in np.unique(pairs).tolist():
         if image_id not in images:
             raise InvalidResult(f"the unknown image id {image_id}")
-    pairs = np.sort(pairs[pairs[:, 0] != pairs[:, 1]], axis=1)
-    return pairs[_first_occurrences(pairs)]
+    return distinct_pairs(pairs)
 
 
 def check_mask(mask: Any, length: int) -> np.ndarray:
@@ -42,7 +42,7 @@ def check_matches(features1: Features, features2: Features, matches: Any) -> Mat
         if scores.shape != (len(indices),) or not ((scores >= 0) & (scores <= 1)).all():
             raise InvalidResult(f"scores that are not {len(indices)} numbers from 0 to 1")
         checked = Matches(checked.indices, scores, check_mask(matches.strict, len(indices)))
-    return checked.select(_first_occurrences(indices))
+    return checked.select(first_occurrences(indices))
 
 
 def check_geometry(features1: Features, features2: Features, geometry: Any) -> TwoViewGeometry:
@@ -67,7 +67,3 @@ def _index_pairs(values: Any, what: str) -> np.ndarray:
     if array.ndim != 2 or array.shape[1] != 2 or array.dtype.kind not in "iu":
         raise InvalidResult(f"{array.dtype} values of shape {array.shape}, not {what} as (N, 2) integers")
     return array.astype(np.int64)
-
-
-def _first_occurrences(pairs: np.ndarray) -> np.ndarray:
-    return np.sort(np.unique(pairs[:, 0] << 32 | pairs[:, 1], return_index=True)[1])

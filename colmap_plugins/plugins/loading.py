@@ -17,7 +17,7 @@ from colmap_plugins.hookspecs import PROJECT
 from colmap_plugins.options import did_you_mean
 
 BUILTINS = {
-    "mined-pairs": "colmap_plugins.pairing.mining_plugin:MinedPairs",
+    "mined-pairs": "colmap_plugins.pairing.plugin:MinedPairs",
     "fixed-pairs": "colmap_plugins.pairing.plugin:FixedPairs",
     "pruner": "colmap_plugins.similarity.plugin:Pruner",
     "matcher": "colmap_plugins.matching.plugin:Matcher",

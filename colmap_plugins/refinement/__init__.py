@@ -1,25 +1,6 @@
 """Graph matching by reweighted random walks: the solvers, and the refiner that uses their walk."""
 
-from pkgutil import resolve_name
-from typing import Any
+import lazy_loader
 
-# Loaded on first use: the pipeline imports this package, and needs neither SciPy nor NetworkX from it.
-_MODULES = {
-    "WalkOptions": "solvers",
-    "all_pairs": "solvers",
-    "greedy": "assignment",
-    "hungarian": "assignment",
-    "length_affinity": "point_sets",
-    "match_graphs": "graphs",
-    "match_points": "point_sets",
-    "rrwhm": "solvers",
-    "rrwm": "solvers",
-    "triangle_affinities": "triangles",
-}
-__all__ = list(_MODULES)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return resolve_name(f"{__name__}.{_MODULES[name]}:{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# The solvers in __init__.pyi load on first use: the refiner needs neither SciPy nor NetworkX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
+from colmap_plugins.kernels import kernel
 from colmap_plugins.refinement import checks
 from colmap_plugins.refinement.discretize import keep_one_to_one
 
@@ -22,7 +23,7 @@ def greedy(scores: ArrayLike, candidates: ArrayLike, min_score: float = 0.0) -> 
     """
     scores, candidates = _eligible(scores, candidates, min_score)
     nodes, num_left, num_right = checks.renumber_candidates(candidates)
-    return candidates[keep_one_to_one(nodes, np.argsort(-scores, kind="stable"), num_left, num_right)]
+    return candidates[_take(nodes, np.argsort(-scores, kind="stable"), num_left, num_right)]
 
 
 def hungarian(scores: ArrayLike, candidates: ArrayLike, min_score: float = 0.0) -> np.ndarray:
@@ -38,6 +39,11 @@ def hungarian(scores: ArrayLike, candidates: ArrayLike, min_score: float = 0.0) 
 
 
 DISCRETIZERS = {"greedy": greedy, "hungarian": hungarian}
+
+
+@kernel
+def _take(nodes: np.ndarray, order: np.ndarray, num_left: int, num_right: int) -> np.ndarray:
+    return keep_one_to_one(nodes, order, num_left, num_right)
 
 
 def _eligible(scores: ArrayLike, candidates: ArrayLike, min_score: float) -> tuple[np.ndarray, np.ndarray]:

@@ -8,9 +8,8 @@ import math
 
 import numpy as np
 
-from colmap_plugins import lanes
-from colmap_plugins.kernels import leaf, subroutine
-from colmap_plugins.lanes import NUM_LANES
+from colmap_plugins.kernels import lanes, leaf, subroutine
+from colmap_plugins.kernels.lanes import NUM_LANES
 from colmap_plugins.refinement.local_affine import affine_residual
 from colmap_plugins.refinement.neighbors import (
     NUM_NEAR,
@@ -81,10 +80,8 @@ def link_to_seeds(
     columns, numbers, strips, starts, box = arrange_anchors(frames1, frames2, indices, seeds)
     count, order, num_near = len(indices), 2 if has_frames else 3, min(len(seeds), NUM_NEAR)
     nodes, node_of, fits = np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count, np.float32)
-    links, link_weights = (
-        np.empty(count * _MAX_LINKS * order, np.int32),
-        np.empty(count * _MAX_LINKS, np.float32),
-    )
+    links = np.empty(count * _MAX_LINKS * order, np.int32)
+    link_weights = np.empty(count * _MAX_LINKS, np.float32)
     weights = np.empty(NUM_NEAR, np.float32)
     num_nodes = num_links = 0
     for m in range(count):

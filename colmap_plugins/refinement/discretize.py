@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from colmap_plugins.kernels import kernel
+from colmap_plugins.kernels import subroutine
 
 
-@kernel
+@subroutine
 def keep_one_to_one(candidates: np.ndarray, order: np.ndarray, num_left: int, num_right: int) -> np.ndarray:
     """Visit candidates in `order` and keep each whose two keypoints are still free. Nothing is checked.
 

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from colmap_plugins import lanes
-from colmap_plugins.kernels import leaf
-from colmap_plugins.lanes import NUM_LANES
+from colmap_plugins.kernels import lanes, leaf
+from colmap_plugins.kernels.lanes import NUM_LANES
 from colmap_plugins.refinement.neighbors import NUM_STRIPS_SEEN, offsets
 
 
@@ -28,12 +27,10 @@ def affine_residual(
         sxx, sxy, syy = sxx + wx * dx, sxy + wx * dy, syy + wy * dy
         sxu, syu, sxv, syv = sxu + wx * du, syu + wy * du, sxv + wx * dv, syv + wy * dv
     scale = np.float32(1) / lanes.total(s)
-    x, y, u, v = (
-        lanes.total(sx) * scale,
-        lanes.total(sy) * scale,
-        lanes.total(su) * scale,
-        lanes.total(sv) * scale,
-    )
+    x = lanes.total(sx) * scale
+    y = lanes.total(sy) * scale
+    u = lanes.total(su) * scale
+    v = lanes.total(sv) * scale
     xx, xy, yy = lanes.total(sxx) * scale, lanes.total(sxy) * scale - x * y, lanes.total(syy) * scale
     ridge = np.float32(0.003) * (xx + yy)
     xx, yy = xx - x * x + ridge, yy - y * y + ridge

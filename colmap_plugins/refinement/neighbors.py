@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from colmap_plugins import lanes
-from colmap_plugins.kernels import leaf, subroutine
-from colmap_plugins.lanes import NUM_LANES
+from colmap_plugins.kernels import lanes, leaf, subroutine
+from colmap_plugins.kernels.lanes import NUM_LANES
 
 NUM_STRIPS_SEEN = 3
 NUM_NEAR = NUM_STRIPS_SEEN * NUM_LANES  # anchors that a candidate is compared with

@@ -57,17 +57,13 @@ def _walk(
     count = len(nodes)
     pairs, unary = np.empty((count, 2), np.int32), np.empty(count, np.float32)
     for k in range(count):
-        pairs[k, 0], pairs[k, 1], unary[k] = (
-            indices[nodes[k], 0],
-            indices[nodes[k], 1],
-            scores[nodes[k]] + fits[k],
-        )
+        pairs[k, 0] = indices[nodes[k], 0]
+        pairs[k, 1] = indices[nodes[k], 1]
+        unary[k] = scores[nodes[k]] + fits[k]
     is_supported = np.empty(count, np.bool_)
     num_edges, num_triples = (len(weights), 0) if has_frames else (0, len(weights))
-    edges, triples = (
-        links[: 2 * num_edges].reshape(num_edges, 2),
-        links[: 3 * num_triples].reshape(num_triples, 3),
-    )
+    edges = links[: 2 * num_edges].reshape(num_edges, 2)
+    triples = links[: 3 * num_triples].reshape(num_triples, 3)
     support = reweighted_walk(
         pairs, num_features1, num_features2, unary, edges, weights[:num_edges], triples,
         weights[:num_triples], _ALPHA, _BETA, _ITERATIONS, _SWEEPS, 0.0, _SLACK,
@@ -81,11 +77,9 @@ def _walk(
         is_supported[k] = support[k] - unary[k] > min_support
         num_confirmed += is_kept[k] and is_supported[k] and fits[k] > 0
         num_rescuable += _RESCUED_PER_STRICT * (is_kept[k] and is_supported[k] and strict[nodes[k]])
-    kept, kept_scores, kept_strict = (
-        np.empty((count, 2), np.uint32),
-        np.empty(count, np.float32),
-        np.empty(count, np.bool_),
-    )
+    kept = np.empty((count, 2), np.uint32)
+    kept_scores = np.empty(count, np.float32)
+    kept_strict = np.empty(count, np.bool_)
     is_consistent = num_confirmed >= (_MIN_CONFIRMED_BY_EDGES if has_frames else _MIN_CONFIRMED_BY_TRIPLES)
     size = 0
     for k in ranked:

@@ -126,15 +126,17 @@ def _walk(
     nodes: np.ndarray, num_left: int, num_right: int, terms: tuple[np.ndarray, ...], options: WalkOptions
 ) -> np.ndarray:
     """Walk on `terms`, the kernel's five arrays. Candidates are equally likely if none has support."""
-    unary, edges, edge_weights, triples, triple_weights = terms
     # Fixed types, so that the kernel is compiled once.
-    support = reweighted_walk(
-        nodes, num_left, num_right, unary, edges, edge_weights, triples, triple_weights,
-        float(options.alpha), float(options.beta), int(options.max_iterations), int(options.max_sweeps),
-        float(options.tolerance), float(options.slack),
-    )  # fmt: skip
+    limits = int(options.max_iterations), int(options.max_sweeps), float(options.tolerance)
+    settings = float(options.alpha), float(options.beta), *limits, float(options.slack)
+    support = _walk_kernel((nodes, num_left, num_right, *terms, *settings))
     scores = support.astype(np.float64) if support.any() else np.ones(len(support))
     return scores / scores.sum()
+
+
+@kernel
+def _walk_kernel(arguments: tuple) -> np.ndarray:
+    return reweighted_walk(*arguments)
 
 
 def _relative(weights: np.ndarray) -> np.ndarray:

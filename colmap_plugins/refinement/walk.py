@@ -8,14 +8,14 @@ import math
 
 import numpy as np
 
-from colmap_plugins.kernels import kernel, subroutine
+from colmap_plugins.kernels import subroutine
 
 # Inflated scores stay between exp(-40) and exp(40), so that float32 holds their sums and ratios.
 _MAX_EXPONENT = 40.0
 _SINKHORN_TOLERANCE = 1e-3
 
 
-@kernel
+@subroutine
 def reweighted_walk(
     candidates: np.ndarray,
     num_left: int,

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from colmap_plugins.graph.analysis import Analysis
-from colmap_plugins.graph.capture import capture_order, is_sequence
+from colmap_plugins.graph.capture import is_sequence
 from colmap_plugins.graph.links import Links
 from colmap_plugins.graph.structure import covering_images, group_numbers
 from colmap_plugins.graph.verdict import count
 from colmap_plugins.report.layout import lay_out
 from colmap_plugins.report.samples import sample_matches
 from colmap_plugins.report.thumbnails import MAX_THUMBNAILS, make_thumbnails
+from colmap_plugins.scene.names import capture_order
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class PageData:
             "images": self._image_columns() | {"thumbnail": self._thumbnails(folder, featured)},
             "links": self._link_columns(featured),
             "overview": self._overview() if self.summarized else None,
-            "geographic": analysis.positions.geographic,
+            "geographic": analysis.positions.are_gps,
         }
 
     def _image_columns(self) -> dict[str, list]:
@@ -66,7 +67,7 @@ class PageData:
             "inliers": self.links.matrix(self.links.inliers).sum(axis=1).astype(int).tolist(),
             "tried": [analysis.attempts.by_image[name] for name in self.names],
             "notes": [", ".join(notes[name]) for name in self.names],
-            "position": [analysis.positions.coordinates.get(name) for name in self.names],
+            "position": [analysis.coordinates.get(name) for name in self.names],
             "place": self._places().round(2).tolist(),
         }
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from colmap_plugins.options import MatchOptions
+from colmap_plugins.machine import available_processors
 from colmap_plugins.types import Image
 
 MAX_THUMBNAILS = 2000
@@ -27,7 +27,7 @@ _REDUCTIONS = {
 def make_thumbnails(folder: Path, images: Sequence[Image]) -> list[str | None]:
     """A base64 WebP of each image, or None where the photo is missing or unreadable."""
     max_bytes = _TOTAL_BYTES // max(len(images), 1)
-    with ThreadPoolExecutor(min(MatchOptions().num_threads, _MAX_THREADS)) as pool:
+    with ThreadPoolExecutor(min(available_processors(), _MAX_THREADS)) as pool:
         return list(pool.map(lambda image: _thumbnail(folder, image, max_bytes), images))
 
 

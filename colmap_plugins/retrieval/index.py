@@ -9,7 +9,7 @@ import numpy as np
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.parallel import parallel_map
 from colmap_plugins.retrieval.vocabulary import NUM_WORDS, Signatures, Vocabulary
-from colmap_plugins.sampling import largest_features, sample_descriptors
+from colmap_plugins.scene.sampling import largest_features, sample_descriptors
 from colmap_plugins.types import Collection, Features
 
 _NUM_FEATURES = 3000  # the largest, which survive a change of viewpoint best

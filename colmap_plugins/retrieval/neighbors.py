@@ -63,10 +63,8 @@ def find_neighbors(
     if isinstance(similarity, Vectors) and len(queries) > _MAX_EXACT_QUERIES:
         tiles = _probed_tiles(similarity, slots < len(queries), seed=count)  # a second search errs elsewhere
     else:
-        ordered, others = (
-            queries[np.argsort(labels[queries], kind="stable")],
-            np.flatnonzero(slots == len(queries)),
-        )
+        ordered = queries[np.argsort(labels[queries], kind="stable")]
+        others = np.flatnonzero(slots == len(queries))
         tiles = itertools.chain(_upper_tiles(ordered), _all_tiles(ordered, others, False))
     mixed = (tile for tile in tiles if np.ptp(np.r_[labels[tile[0]], labels[tile[1]]]))
     for (rows, columns, is_mirrored), block in parallel_map(
@@ -104,10 +102,8 @@ def _probed_tiles(similarity: Vectors, is_query: np.ndarray, seed: int) -> Itera
         [np.argsort(part @ -centres.vectors.T, axis=1)[:, :_NUM_PROBES].copy() for part in parts]
     )
     for cluster in range(count):
-        rows, members = (
-            np.flatnonzero(probes == cluster) // _NUM_PROBES,
-            np.flatnonzero(probes[:, 0] == cluster),
-        )
+        rows = np.flatnonzero(probes == cluster) // _NUM_PROBES
+        members = np.flatnonzero(probes[:, 0] == cluster)
         rows = rows[is_query[rows]]
         for top in range(0, len(rows) if len(members) else 0, _TILE_ROWS):
             yield rows[top : top + _TILE_ROWS], members, False
@@ -133,10 +129,8 @@ def _keep_best(
                 if value > similarities[slot, last] and labels[query] != labels[found]:
                     at = last
                     while at and value > similarities[slot, at - 1]:
-                        images[slot, at], similarities[slot, at] = (
-                            images[slot, at - 1],
-                            similarities[slot, at - 1],
-                        )
+                        images[slot, at] = images[slot, at - 1]
+                        similarities[slot, at] = similarities[slot, at - 1]
                         at -= 1
                     images[slot, at], similarities[slot, at] = found, value
                 query, found = found, query

@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colmap_plugins import lanes
 from colmap_plugins.hashing.hasher import comparable, orthogonal_directions, principal_components
-from colmap_plugins.kernels import kernel, leaf
+from colmap_plugins.kernels import kernel, lanes, leaf
 
 _BRANCHES, _LEAVES = 16, 64  # of a two-level tree
 NUM_WORDS = _BRANCHES * _LEAVES

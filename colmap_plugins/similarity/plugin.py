@@ -1,100 +1,26 @@
-"""The built-in pruner. It learns from the run's own outcomes, and decides alike when a run is resumed."""
-
-from collections import defaultdict
-from functools import cached_property
+"""The built-in pruner."""
 
 import numpy as np
 
-from colmap_plugins.components import merge_components
 from colmap_plugins.hookspecs import hookimpl
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.similarity.model import PrunerModel
-from colmap_plugins.similarity.training import Examples, PairDescriber, pair_lots
-from colmap_plugins.types import Collection, Outcome, Status
-
-_AUDIT_SHARE = 0.005  # of rejected pairs are tried all the same
-_LAST_CHANCES = 2  # an image without a link always has its best pairs so far tried
-_GROWTH_TO_RETRAIN = 1.5
-_MAX_EXAMPLES_TO_RETRAIN = 10_000
+from colmap_plugins.types import Collection, Outcome
 
 
 class Pruner:
     @hookimpl
     def start_run(self, collection: Collection, options: MatchOptions) -> None:
-        self._collection, self._options = collection, options
-        self._screens_all = options.prunes_every_pair
-        self._is_on = self._screens_all or (
-            options.pruner == "auto" and options.mines(len(collection.images))
-        )
-        self._model = self._given = PrunerModel.load(options.pruner_model) if options.pruner_model else None
-        self._examples, self._next_training = Examples(), 0.0
-        self._ids = np.sort(list(collection.images))
-        self._labels = np.arange(len(self._ids))  # components, in the order of `_ids`
-        self._chances: dict[int, list[float]] = defaultdict(list)  # unlinked image: the best scores tried
-        self._weights: dict[tuple[int, int], float] = {}  # of the pairs just passed, as examples
+        self._screening = None
+        if options.prunes_every_pair or (options.pruner == "auto" and options.mines(len(collection.images))):
+            from colmap_plugins.similarity.screening import Screening
 
-    @cached_property
-    def _describer(self) -> PairDescriber:
-        return PairDescriber(self._collection, self._options, self._given)
-
-    @cached_property
-    def _owed(self) -> set[tuple[int, int]]:
-        return set(self._collection.unfinished_pairs(self._options))
+            self._screening = Screening(collection, options)
 
     @hookimpl
     def prune_pairs(self, pairs: np.ndarray) -> np.ndarray | None:
-        if not self._is_on:
-            return None
-        nodes = np.searchsorted(self._ids, pairs)
-        # Mined pairs within a component mostly link, so screening them would cost more than it saves.
-        screened = np.flatnonzero(
-            self._screens_all | (self._labels[nodes[:, 0]] != self._labels[nodes[:, 1]])
-        )
-        if len(screened) and self._examples.are_enough and self._examples.num_added >= self._next_training:
-            self._model = self._examples.fit(self._describer, self._options.seed, self._given) or self._model
-            added = self._examples.num_added
-            self._next_training = min(added * _GROWTH_TO_RETRAIN, added + _MAX_EXAMPLES_TO_RETRAIN)
-        keep, weights = np.ones(len(pairs), np.bool_), np.zeros(len(pairs))
-        weights[screened] = 1
-        if self._model is not None:
-            screened = screened[self._describer.can_describe(pairs[screened])]
-            scores = self._score(self._model, pairs[screened])
-            passes = scores >= self._model.threshold
-            is_audited = pair_lots(pairs[screened], self._options.seed, 1) < _AUDIT_SHARE
-            weights[screened] = np.where(passes, 1, is_audited / _AUDIT_SHARE)
-            keep[screened] = passes | is_audited | self._last_chances(nodes[screened], scores)
-            if self._owed:
-                keep |= [pair in self._owed for pair in map(tuple, pairs.tolist())]
-        self._weights = dict(zip(map(tuple, pairs[weights > 0].tolist()), weights[weights > 0], strict=True))
-        return keep
-
-    def _score(self, model: PrunerModel, pairs: np.ndarray) -> np.ndarray:
-        """In the order given: that of the cache follows the free memory, and must decide no tie."""
-        order, scores = self._collection.order_for_cache(pairs), np.full(len(pairs), -np.inf)
-        if not self._options.mines(len(self._ids)):  # mining looks for just the links that retrieval misses
-            order = order[self._describer.retrieval_scores(pairs[order]) >= model.min_retrieval_score]
-        scores[order] = np.concatenate([[], *map(model.score, self._describer.describe(pairs[order]))])
-        return scores
-
-    def _last_chances(self, nodes: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        is_alone = np.bincount(self._labels)[self._labels[nodes]] == 1
-        rows, sides = np.nonzero(is_alone)
-        order = np.argsort(-scores[rows], kind="stable")
-        is_chance = np.zeros(len(nodes), np.bool_)
-        for row, node in zip(rows[order].tolist(), nodes[rows, sides][order].tolist(), strict=True):
-            best = self._chances[node]
-            if len(best) < _LAST_CHANCES or scores[row] > best[0]:
-                best[:] = sorted([*best, scores[row]])[-_LAST_CHANCES:]
-                is_chance[row] = True
-        return is_chance
+        return self._screening.screen(pairs) if self._screening else None
 
     @hookimpl
     def batch_finished(self, outcomes: list[Outcome]) -> None:
-        if not self._is_on:
-            return
-        tried = [outcome for outcome in outcomes if outcome.status in (Status.MATCHED, Status.STORED)]
-        for outcome in tried:
-            if weight := self._weights.get(outcome[:2]):
-                self._examples.add(outcome, weight)
-        links = np.array([outcome[:2] for outcome in tried if outcome.num_inliers], np.int64).reshape(-1, 2)
-        self._labels = merge_components(self._labels, np.searchsorted(self._ids, links))
+        if self._screening:
+            self._screening.learn(outcomes)

@@ -8,8 +8,8 @@ import numpy as np
 from colmap_plugins.hashing.hasher import Hasher
 from colmap_plugins.hashing.ranking import rank_by_hamming
 from colmap_plugins.kernels import kernel, subroutine
-from colmap_plugins.lanes import INDEX_BITS, INDEX_MASK, NOTHING
-from colmap_plugins.sampling import largest_features
+from colmap_plugins.kernels.lanes import INDEX_BITS, INDEX_MASK, NOTHING
+from colmap_plugins.scene.sampling import largest_features
 from colmap_plugins.types import Features, keypoint_frames
 
 APPEARANCE_LENGTH = 16
@@ -97,24 +97,20 @@ def _compare(
     for k in range(count):
         i, j = chosen[k], nearest[0, chosen[k]] & INDEX_MASK
         a, b, c, d = keypoints1[i, 2], keypoints1[i, 3], keypoints2[j, 2], keypoints2[j, 3]
-        view[0, k], view[1, k], view[2, k], view[3, k] = (
-            keypoints1[i, 0],
-            keypoints1[i, 1],
-            keypoints2[j, 0],
-            keypoints2[j, 1],
-        )
+        view[0, k] = keypoints1[i, 0]
+        view[1, k] = keypoints1[i, 1]
+        view[2, k] = keypoints2[j, 0]
+        view[3, k] = keypoints2[j, 1]
         view[4, k], view[5, k] = (c * a + d * b) / (a * a + b * b), (d * a - c * b) / (a * a + b * b)
         view[6, k] = max(c * c + d * d, 9.0) * _NEAR_SIZES**2
     votes = np.empty((2, count), np.int32)
     for k in range(count):
         agreeing = near = np.int32(0)
         for m in range(count):
-            dx, dy, du, dv = (
-                view[0, m] - view[0, k],
-                view[1, m] - view[1, k],
-                view[2, m] - view[2, k],
-                view[3, m] - view[3, k],
-            )
+            dx = view[0, m] - view[0, k]
+            dy = view[1, m] - view[1, k]
+            du = view[2, m] - view[2, k]
+            dv = view[3, m] - view[3, k]
             eu, ev = view[4, k] * dx - view[5, k] * dy - du, view[5, k] * dx + view[4, k] * dy - dv
             fu, fv = view[4, m] * dx - view[5, m] * dy - du, view[5, m] * dx + view[4, m] * dy - dv
             distance = du * du + dv * dv
@@ -128,10 +124,8 @@ def _compare(
             k = m if votes[0, m] + votes[1, m] > votes[0, k] + votes[1, k] else k
         i, j = chosen[k], nearest[0, chosen[k]] & INDEX_MASK
         for axis in range(APPEARANCE_LENGTH):
-            rows[pair, row, axis], rows[pair, row, APPEARANCE_LENGTH + axis] = (
-                appearance1[i, axis],
-                appearance2[j, axis],
-            )
+            rows[pair, row, axis] = appearance1[i, axis]
+            rows[pair, row, APPEARANCE_LENGTH + axis] = appearance2[j, axis]
         at = 2 * APPEARANCE_LENGTH
         rows[pair, row, at], rows[pair, row, at + 1] = nearest[0, i] >> INDEX_BITS, margins[i]
         rows[pair, row, at + 2] = math.log(view[6, k])

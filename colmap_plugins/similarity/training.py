@@ -12,7 +12,8 @@ from colmap_plugins.hashing.hasher import Hasher
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.parallel import parallel_map
 from colmap_plugins.retrieval.index import RetrievalIndex
-from colmap_plugins.sampling import sample_descriptors
+from colmap_plugins.scene.pairs import ImageRows, stored_inliers
+from colmap_plugins.scene.sampling import sample_descriptors
 from colmap_plugins.similarity.model import MIN_FAILED, MIN_LINKED, PrunerModel
 from colmap_plugins.similarity.sketch import Sketch, compare_sketches, make_sketch
 from colmap_plugins.types import Collection, DescriptorType, Features, Outcome, Status
@@ -33,9 +34,8 @@ class PairDescriber:
         self._collection, self._threads = collection, options.num_threads
         index = RetrievalIndex.of(collection, options)
         self._signatures, self.kind = index.signatures, index.descriptor_kind
-        self._ids = np.array(list(collection.images))
-        self._by_id = np.argsort(self._ids)
-        is_mining = options.mines(len(self._ids))
+        self._rows = ImageRows(collection.images)
+        is_mining = options.mines(len(self._rows))
         self.max_rejected = _MINING_MAX_REJECTED if is_mining else _MAX_REJECTED
         if model is not None and model.descriptor_kind != self.kind:
             raise InputError(
@@ -51,14 +51,14 @@ class PairDescriber:
         self.hasher = Hasher.train(samples.get(self.kind or (), nothing), options.seed)
 
     def can_describe(self, pairs: np.ndarray) -> np.ndarray:
-        return self._signatures.is_present[self._as_rows(pairs)].all(axis=1)
+        return self._signatures.is_present[self._rows.of(pairs)].all(axis=1)
 
     def retrieval_scores(self, pairs: np.ndarray) -> np.ndarray:
-        return self._signatures.of_pairs(self._as_rows(pairs))
+        return self._signatures.of_pairs(self._rows.of(pairs))
 
     def describe(self, pairs: np.ndarray) -> Iterable[np.ndarray]:
         """The rows of (K, 2) image id pairs that it can describe, a few pairs at a time."""
-        rows = self._as_rows(pairs)
+        rows = self._rows.of(pairs)
 
         def compare(task: tuple[slice, dict[int, Features]]) -> np.ndarray:
             part, features = task
@@ -77,9 +77,6 @@ class PairDescriber:
 
     def _sketch(self, features: Features) -> Sketch:
         return make_sketch(features, self.hasher, self.sketch_size)
-
-    def _as_rows(self, pairs: np.ndarray) -> np.ndarray:
-        return self._by_id[np.searchsorted(self._ids, pairs, sorter=self._by_id)]
 
 
 def _describe(kind: tuple | None) -> str:
@@ -161,9 +158,7 @@ class Examples:
 
 def train_on_stored(collection: Collection, options: MatchOptions) -> PrunerModel:
     """A model from a random sample of a matched database's pairs."""
-    stored = np.fromiter(
-        ((a, b, inliers) for a, b, _, inliers in collection.stored_outcomes()), (np.int64, 3)
-    )
+    stored = stored_inliers(collection)
     stored = stored[np.argsort(pair_lots(stored[:, :2], options.seed, 0))]
     examples, is_linked = Examples(), stored[:, 2] > 0
     for first, second, inliers in np.r_[

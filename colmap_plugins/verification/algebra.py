@@ -199,11 +199,9 @@ def _project(kind: int, model: np.ndarray, forbidden: np.ndarray) -> None:
         x, y, z = frames[side, 2, 0], frames[side, 2, 1], frames[side, 2, 2]
         sign = math.copysign(1.0, z)
         a = -1 / (sign + z)
-        frames[side, 0, 0], frames[side, 0, 1], frames[side, 0, 2] = (
-            1 + sign * x * x * a,
-            sign * x * y * a,
-            -sign * x,
-        )
+        frames[side, 0, 0] = 1 + sign * x * x * a
+        frames[side, 0, 1] = sign * x * y * a
+        frames[side, 0, 2] = -sign * x
         frames[side, 1, 0], frames[side, 1, 1], frames[side, 1, 2] = x * y * a, sign + y * y * a, -y
     p = q = r = s = 0.0  # the model between those frames is [[p, q, 0], [r, s, 0], [0, 0, 0]]
     for j in range(9):

@@ -77,10 +77,8 @@ def _near_shifts(points: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, in
     for k in range(len(is_near)):
         least = np.float32(1e30)
         for shift in range(len(shifts)):
-            dx, dy = (
-                points[2, k] - points[0, k] - shifts[shift, 0],
-                points[3, k] - points[1, k] - shifts[shift, 1],
-            )
+            dx = points[2, k] - points[0, k] - shifts[shift, 0]
+            dy = points[3, k] - points[1, k] - shifts[shift, 1]
             least = min(least, dx * dx + dy * dy)
         is_near[k] = least < _NEAR_PIXELS**2
         num_near += is_near[k]

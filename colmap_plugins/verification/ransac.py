@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colmap_plugins.kernels import kernel, leaf, subroutine
+from colmap_plugins.kernels import kernel, subroutine
+from colmap_plugins.kernels.random import random_below
 from colmap_plugins.verification.algebra import (
     ESSENTIAL,
     FUNDAMENTAL,
@@ -90,13 +91,6 @@ def fit_essential(points: np.ndarray, start: np.ndarray, start_errors: np.ndarra
     return model.reshape(3, 3), errors, num_inliers
 
 
-@leaf
-def _random_below(state: np.ndarray, bound: int) -> int:
-    """A linear congruential generator: seeding Numba's own takes longer than a small pair's RANSAC."""
-    state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-    return int(np.intp((state[0] >> np.uint64(32)) * np.uint64(bound) >> np.uint64(32)))
-
-
 @subroutine
 def _normalize(points: np.ndarray, frame: np.ndarray) -> np.ndarray:
     """Centre both images' points and scale them alike. `frame` gets the four means and the scale."""
@@ -143,7 +137,7 @@ def _shuffled_subset(
     size = 0
     for k in range(points.shape[1]):
         if above < errors[k] <= up_to:
-            other = _random_below(state, size + 1)
+            other = random_below(state, size + 1)
             for row in range(4):
                 subset[row, size] = subset[row, other]
                 subset[row, other] = points[row, k]
@@ -208,7 +202,7 @@ def _ransac(
             break
         drawn = num_equations = 0
         while drawn < sample_size:
-            chosen[drawn] = _random_below(state, count)
+            chosen[drawn] = random_below(state, count)
             is_new = True
             for earlier in range(drawn):
                 is_new &= chosen[earlier] != chosen[drawn]
@@ -245,7 +239,7 @@ def _plane_and_parallax(
     best_score, replaced = 1.1 * _score(np.intp(FUNDAMENTAL), F, points, scored, limit, errors)[0] + 2, False
     for _ in range(_PARALLAX_TRIALS if best_score < scored else 0):
         for line in range(2):  # from where the plane puts a point to where it is seen
-            k = _random_below(state, count)
+            k = random_below(state, count)
             x1, y1, x2, y2 = points[0, k], points[1, k], points[2, k], points[3, k]
             u, v, w = H[0] * x1 + H[1] * y1 + H[2], H[3] * x1 + H[4] * y1 + H[5], H[6] * x1 + H[7] * y1 + H[8]
             lines[line, 0], lines[line, 1], lines[line, 2] = v - w * y2, w * x2 - u, u * y2 - v * x2

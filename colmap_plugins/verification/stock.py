@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pycolmap
 
-from colmap_plugins.cameras import to_pycolmap
 from colmap_plugins.options import MatchOptions
+from colmap_plugins.scene.cameras import to_pycolmap
 from colmap_plugins.types import Config, Features, TwoViewGeometry
 
 _SHARED_OPTIONS = (

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from colmap_plugins import cameras
 from colmap_plugins.kernels import kernel
 from colmap_plugins.options import MatchOptions
+from colmap_plugins.scene import cameras
 from colmap_plugins.types import NO_GEOMETRY, Config, Features, Matches, TwoViewGeometry
 from colmap_plugins.verification import overlays
 from colmap_plugins.verification.ransac import Fit, fit_essential, fit_fundamental_and_homography

@@ -1,4 +1,4 @@
-"""The built-in scheduler of mined pairs."""
+"""Mining the pairs of a collection, afresh or for the photos added since the last time."""
 
 import logging
 from collections.abc import Generator, Sequence
@@ -6,13 +6,13 @@ from collections.abc import Generator, Sequence
 import numpy as np
 
 from colmap_plugins.errors import InputError
-from colmap_plugins.hookspecs import hookimpl
 from colmap_plugins.options import DEFAULT_BUDGET, MatchOptions
 from colmap_plugins.pairing.miner import UNTRIED, Miner, MinerParts
 from colmap_plugins.pairing.priors import collect_hints
 from colmap_plugins.pairing.record import load_record, save_record
 from colmap_plugins.retrieval.index import RetrievalIndex
-from colmap_plugins.types import Collection, CountedSchedule, Outcome, Status
+from colmap_plugins.scene.pairs import ImageRows, stored_inliers
+from colmap_plugins.types import Collection, Outcome, Status
 
 logger = logging.getLogger(__name__)
 _MAX_ADDED_SHARE = 0.5  # of the images; beyond it the vocabulary is outdated, and all are mined afresh
@@ -20,28 +20,19 @@ _MAX_ADDED_SHARE = 0.5  # of the images; beyond it the vocabulary is outdated, a
 Schedule = Generator[np.ndarray, list[Outcome], None]
 
 
-class MinedPairs:
-    def __init__(self, parts: MinerParts = MinerParts()) -> None:
-        self._parts = parts
-
-    @hookimpl
-    def schedule_pairs(self, collection: Collection, options: MatchOptions) -> CountedSchedule | None:
-        if not options.mines(len(collection.images)):
-            return None
-        run = _MiningRun(collection, options, self._parts)
-        return CountedSchedule(run.schedule(), run.num_pairs)
-
-
-class _MiningRun:
+class MiningRun:
     """Translates between the miner, which numbers images from 0, and the pipeline."""
 
-    def __init__(self, collection: Collection, options: MatchOptions, parts: MinerParts) -> None:
+    def __init__(
+        self, collection: Collection, options: MatchOptions, parts: MinerParts = MinerParts()
+    ) -> None:
         self.collection, self.options, self.parts = collection, options, parts
-        self.image_ids = np.array(list(collection.images))
+        self.rows = ImageRows(collection.images)
+        self.image_ids = self.rows.image_ids
         self.budget = options.budget or DEFAULT_BUDGET
         pruning = options.pruner, str(options.pruner_model), options.skip_image_pairs_in_same_frame
         self.settings = repr((float(self.budget), options.seed, pruning, collection.pruners))
-        self.stored = _stored_pairs(collection)
+        self.stored = stored_inliers(collection)
         self.queries, self.record = None, None
         self.keeps_record = options.query_images is None and not options.dry_run
         if options.query_images is not None:
@@ -49,10 +40,8 @@ class _MiningRun:
         elif not options.rematch:
             record = load_record(collection, self.settings, self.stored)
             if record and len(record.signatures) >= (1 - _MAX_ADDED_SHARE) * len(self.image_ids):
-                self.record, self.queries = (
-                    record,
-                    np.flatnonzero(~np.isin(self.image_ids, list(record.signatures))),
-                )
+                self.record = record
+                self.queries = np.flatnonzero(~np.isin(self.image_ids, list(record.signatures)))
         # Pairs without a query are not this run's to change, so knowing them keeps the schedule the same
         # when it is resumed. The other stored pairs answer only when their turn comes.
         query_ids = self.image_ids if self.queries is None else self.image_ids[self.queries]
@@ -70,7 +59,7 @@ class _MiningRun:
         if self.owed:
             yield np.array(list(self.owed))
         if index and is_complete and self.keeps_record:
-            save_record(self.collection, self.settings, index, _stored_pairs(self.collection))
+            save_record(self.collection, self.settings, index, stored_inliers(self.collection))
 
     def _mine(self, index: RetrievalIndex) -> Generator[np.ndarray, list[Outcome], bool]:
         """Returns whether the schedule ran to its end."""
@@ -84,10 +73,7 @@ class _MiningRun:
             parts=self.parts,
             threads=options.num_threads,
         )
-        by_id = np.argsort(self.image_ids)
-        miner.remember(
-            by_id[np.searchsorted(self.image_ids, self.settled[:, :2], sorter=by_id)], self.settled[:, 2]
-        )
+        miner.remember(self.rows.of(self.settled[:, :2]), self.settled[:, 2])
         batches = miner.mine()
         try:
             pairs = next(batches)
@@ -106,11 +92,6 @@ class _MiningRun:
                 )
         except StopIteration:
             return True
-
-
-def _stored_pairs(collection: Collection) -> np.ndarray:
-    """(K, 3) image ids and inliers."""
-    return np.fromiter(((a, b, inliers) for a, b, _, inliers in collection.stored_outcomes()), (np.int64, 3))
 
 
 def _find_images(collection: Collection, names: Sequence[str]) -> np.ndarray:

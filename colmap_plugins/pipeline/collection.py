@@ -18,13 +18,19 @@ logger = logging.getLogger(__name__)
 class DatabaseCollection:
     """Implements `Collection`."""
 
-    def __init__(self, database: Database, memory_limit: int) -> None:
+    def __init__(
+        self,
+        database: Database,
+        memory_limit: int,
+        *,
+        pruners: tuple[str, ...] = (),
+        on_read: Callable[[], None] = lambda: None,
+    ) -> None:
         self.path, self.images = database.path, database.images
         self.memory_limit = memory_limit
         self.unusable: dict[int, str] = {}  # image id: reason
-        self.pruners: tuple[str, ...] = ()
-        self.on_read: Callable[[], None] | None = None
-        self._database = database
+        self.pruners = pruners
+        self._database, self._on_read = database, on_read
         self._derived: dict[Hashable, Any] = {}
         self._cache = feature_cache(memory_limit)
 
@@ -34,8 +40,7 @@ class DatabaseCollection:
         return features
 
     def _read(self, image_id: int) -> Features:
-        if self.on_read:
-            self.on_read()
+        self._on_read()
         if image_id not in self.unusable:
             try:
                 return self._database.read_features(image_id)

@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from colmap_plugins.collection import DatabaseCollection
-from colmap_plugins.components import merge_components
 from colmap_plugins.database import Database, StoredPair
 from colmap_plugins.errors import DatabaseError
 from colmap_plugins.execution.dispatch import dispatch
@@ -20,20 +18,20 @@ from colmap_plugins.execution.executors import Executor, ThreadExecutor
 from colmap_plugins.execution.memory import cache_limit
 from colmap_plugins.execution.worker import Job, Worker
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.planning import plan_pair
+from colmap_plugins.pipeline.collection import DatabaseCollection
+from colmap_plugins.pipeline.planning import plan_pair
+from colmap_plugins.pipeline.summary import Summary
 from colmap_plugins.plugins.calling import Hooks
 from colmap_plugins.plugins.checks import check_mask
 from colmap_plugins.plugins.loading import load_plugins
 from colmap_plugins.plugins.scheduling import Scheduler
 from colmap_plugins.progress import announcing_compilation, progress_bar
-from colmap_plugins.summary import Summary
-from colmap_plugins.types import Outcome, PairResult, Status
+from colmap_plugins.scene.components import merge_components
+from colmap_plugins.types import Outcome, Pair, PairResult, Status
 
 logger = logging.getLogger(__name__)
 _COMMIT_SECONDS = 1.0
 _SLICE_PAIRS = 50_000  # of a batch, looked up and ordered at once
-
-Pair = tuple[int, int]
 
 
 def match(
@@ -68,13 +66,9 @@ def match(
         stack.enter_context(announcing_compilation())
         stack.enter_context(threadpool_limits(1))  # our threads already fill the processors
         run = _Run(opened, hooks, settings, is_cancelled)
-        try:
-            run.match_schedule(scheduler, progress)
-        except _Cancelled:
-            run.summary.cancelled = True
-        run.collection.on_read = None
+        run.match(scheduler, progress)
         if settings.rig_verification and not (settings.dry_run or run.summary.cancelled):
-            from colmap_plugins.rig_verification import verify_rigs
+            from colmap_plugins.pipeline.rigs import verify_rigs
 
             verify_rigs(opened, settings)
         run.summarize_graph()
@@ -97,10 +91,15 @@ class _Run:
         self, database: Database, hooks: Hooks, options: MatchOptions, is_cancelled: Callable[[], bool]
     ) -> None:
         self.database, self.hooks, self.options, self.is_cancelled = database, hooks, options, is_cancelled
-        self.collection = DatabaseCollection(database, cache_limit(options))
+        self.is_matching = False
+        self.collection = DatabaseCollection(
+            database,
+            cache_limit(options),
+            pruners=tuple(pruner.plugin for pruner in hooks["prune_pairs"]),
+            on_read=self._poll,  # retrieval and pruning read images for a long time
+        )
         self.summary = Summary(str(database.path), num_images=len(database.images))
         self.summary.plugins = [plugin.name for plugin in hooks.plugins if not plugin.is_builtin]
-        self.collection.pruners = tuple(pruner.plugin for pruner in hooks["prune_pairs"])
         self.uncommitted: list[PairResult] = []
         self.last_commit = time.monotonic()
         # The built-in matcher needs descriptors; a user's may read the photos themselves.
@@ -120,8 +119,15 @@ class _Run:
             if all(self.collection.features(image_id).descriptors is None for image_id in described):
                 raise DatabaseError(f"{database.path} has neither descriptors to match nor matches to verify")
 
-    def match_schedule(self, cluster: Any, show_progress: bool) -> None:
-        self.collection.on_read = self._poll  # retrieval and pruning read images for a long time
+    def match(self, cluster: Any, show_progress: bool) -> None:
+        self.is_matching = True
+        try:
+            self._match_schedule(cluster, show_progress)
+        except _Cancelled:
+            self.summary.cancelled = True
+        self.is_matching = False
+
+    def _match_schedule(self, cluster: Any, show_progress: bool) -> None:
         self.hooks.notify("start_run", collection=self.collection, options=self.options)
         scheduler = Scheduler(self.hooks, self.collection, self.options)
         with ExitStack() as stack:
@@ -206,7 +212,7 @@ class _Run:
         self._poll()
 
     def _poll(self) -> None:
-        if self.is_cancelled():
+        if self.is_matching and self.is_cancelled():
             raise _Cancelled
 
     def _commit(self) -> None:

@@ -12,13 +12,12 @@ from colmap_plugins.database import Database
 from colmap_plugins.database.rigs import Rig, read_rigs
 from colmap_plugins.errors import DamagedPairError, UnusableImageError
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.types import Config, PairResult
+from colmap_plugins.types import Config, Pair, PairResult
 from colmap_plugins.verification.rigs import RigPair, RigView, estimate_rig_geometries
 
 logger = logging.getLogger(__name__)
 _GROUPS_PER_THREAD = 16  # read, verified and committed together
 
-Pair = tuple[int, int]
 Poses = dict[int, np.ndarray]  # camera from rig, by image id
 
 

@@ -1,0 +1,5 @@
+"""Numba kernels: how they are compiled and cached, their vector instructions and their random numbers."""
+
+from colmap_plugins.kernels.compiling import kernel, leaf, subroutine
+
+__all__ = ["kernel", "leaf", "subroutine"]

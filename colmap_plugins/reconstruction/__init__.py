@@ -1,0 +1,1 @@
+"""From a folder of photos to sparse models: pycolmap extracts and maps, and our pipeline matches."""

@@ -1,0 +1,10 @@
+from .assignment import greedy as greedy
+from .assignment import hungarian as hungarian
+from .graphs import match_graphs as match_graphs
+from .point_sets import length_affinity as length_affinity
+from .point_sets import match_points as match_points
+from .solvers import WalkOptions as WalkOptions
+from .solvers import all_pairs as all_pairs
+from .solvers import rrwhm as rrwhm
+from .solvers import rrwm as rrwm
+from .triangles import triangle_affinities as triangle_affinities

@@ -1,0 +1,1 @@
+"""What the stages share about images: cameras, names, positions, features and pairs."""
