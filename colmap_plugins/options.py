@@ -64,6 +64,7 @@ class MatchOptions:
     max_ratio: float | None = _number(None, 0.001, 1)
     max_distance: float | None = _number(None, 0.001)
     cross_check: bool = True
+    early_stop: bool = True
     guided_matching: bool = False
 
     # Verification.

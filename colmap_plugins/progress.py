@@ -1,19 +1,41 @@
 """Progress on standard error: a bar on a terminal, and a line every few seconds elsewhere."""
 
-import logging
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-from numba.core import event
-from tqdm import tqdm
-
-logger = logging.getLogger(__name__)
-_LINE_SECONDS = 3.0
+_REDRAW_SECONDS, _LINE_SECONDS = 0.5, 3.0
 _COUNTED = "{desc}: {n_fmt}/{total_fmt} {unit}, {elapsed} elapsed, {remaining} remaining"
 _UNCOUNTED = "{desc}: {n_fmt} {unit}, {elapsed} elapsed"
+
+
+@dataclass
+class Progress:
+    description: str
+    total: int | None
+    unit: str
+    done: int = 0
+
+    def advance(self, count: int) -> None:
+        self.done += count
+
+
+@contextmanager
+def progress_bar(description: str, total: int | None, unit: str, *, show: bool = True) -> Iterator[Progress]:
+    """A count that a thread keeps drawing, so that slow work does not look hung."""
+    progress, finished = Progress(description, total, unit), threading.Event()
+    drawer = threading.Thread(target=_draw, args=(progress, finished), daemon=True)
+    if show:
+        drawer.start()
+    try:
+        yield progress
+    finally:
+        finished.set()
+        if show:
+            drawer.join()
 
 
 class _Lines:
@@ -24,54 +46,23 @@ class _Lines:
             print(text, file=sys.stderr, flush=True)
 
 
-@contextmanager
-def progress_bar(description: str, total: int | None, unit: str, *, show: bool = True) -> Iterator[tqdm]:
-    """A bar that keeps redrawing while nothing advances, so that slow work does not look hung."""
-    settings: dict[str, Any] = {"delay": 0.5}
-    if not sys.stderr.isatty():
-        layout = _COUNTED if total else _UNCOUNTED
-        settings = {
-            "file": _Lines(),
-            "bar_format": layout,
-            "delay": _LINE_SECONDS,
-            "mininterval": _LINE_SECONDS,
-        }
-    finished = threading.Event()
+def _draw(progress: Progress, finished: threading.Event) -> None:
+    is_terminal = sys.stderr.isatty()
+    if finished.wait(_REDRAW_SECONDS):
+        return
+    from tqdm import tqdm  # only now, since quick work shows nothing
 
-    def redraw() -> None:
-        while not finished.wait(0.5):
-            bar.update(0)
-
+    lines: dict[str, Any] = {"file": _Lines(), "bar_format": _COUNTED if progress.total else _UNCOUNTED}
+    lines |= {"delay": _LINE_SECONDS - _REDRAW_SECONDS, "mininterval": _LINE_SECONDS}
     with tqdm(
-        desc=description,
-        total=total,
-        unit=unit,
-        disable=not show,
+        desc=progress.description,
+        total=progress.total,
+        unit=progress.unit,
+        initial=progress.done,
         leave=False,
         miniters=0,
         smoothing=0,
-        **settings,
+        **({} if is_terminal else lines),
     ) as bar:
-        threading.Thread(target=redraw, daemon=True).start()
-        try:
-            yield bar
-        finally:
-            finished.set()
-
-
-class _CompilationNotice(event.Listener):
-    announced = False
-
-    def on_start(self, _: Any) -> None:
-        if not _CompilationNotice.announced:
-            _CompilationNotice.announced = True
-            logger.warning("Compiling for this processor. It takes up to half a minute, once.")
-
-    def on_end(self, _: Any) -> None:
-        """Numba requires this method."""
-
-
-@contextmanager
-def announcing_compilation() -> Iterator[None]:
-    with event.install_listener("numba:compile", _CompilationNotice()):
-        yield
+        while not finished.wait(_REDRAW_SECONDS):
+            bar.update(min(progress.done, progress.total or progress.done) - bar.n)

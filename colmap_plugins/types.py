@@ -121,20 +121,6 @@ class Features:
         return self._derived[compute]
 
 
-def keypoint_frames(keypoints: np.ndarray) -> np.ndarray:
-    """Keypoints of 2, 4 or 6 columns as (N, 6) float32: x, y and the frame a11, a12, a21, a22."""
-    frames = np.zeros((len(keypoints), 6), np.float32)
-    if keypoints.shape[1] == 6:
-        frames[:] = keypoints
-        return frames
-    scale, angle = keypoints[:, 2:].T if keypoints.shape[1] == 4 else (1.0, 0.0)
-    frames[:, :2] = keypoints[:, :2]
-    frames[:, 2] = frames[:, 5] = scale * np.cos(angle)
-    frames[:, 4] = scale * np.sin(angle)
-    frames[:, 3] = -frames[:, 4]
-    return frames
-
-
 class Matches(NamedTuple):
     """Correspondences between two images, which may be many-to-many until they are refined."""
 

@@ -86,6 +86,64 @@ def test_float_descriptors_match_as_in_exact_search(length):
     assert len(found & exact) >= 0.95 * max(len(exact), len(found), 1000)
 
 
+def views_sharing(num_shared, seed):
+    """Two views of 3,000 features, of which only so many, in one patch, show the same points."""
+    first, second = synthetic.orbit(2, 1500, seed=seed, clutter=1500)
+    pairs = synthetic.true_matches(first, second)
+    spread = np.linalg.norm(first.keypoints[pairs[:, 0], :2] - first.keypoints[pairs[0, 0], :2], axis=1)
+    hidden = pairs[np.argsort(spread)[num_shared:], 1]
+    appearance = synthetic.random_appearance(np.random.default_rng(seed + 1000), len(hidden))
+    second.descriptors[hidden] = synthetic.sift_like(appearance)
+    return first, second
+
+
+@pytest.mark.parametrize(("num_shared", "stops"), [(0, range(8, 11)), (15, [0]), (1000, [0])])
+def test_the_early_stop_spares_unrelated_images_and_changes_no_other_result(num_shared, stops):
+    num_stopped, rules = 0, MatchRules(proposal_ratio=0.75)
+    for seed in range(10):
+        views = views_sharing(num_shared, seed)
+        hasher = Hasher.train(views[0].descriptors)
+        indexes = [hasher.index(view.descriptors) for view in views]
+        full = match_cascade(*indexes, rules)
+        quick = match_cascade(*indexes, rules, frames=tuple(view.keypoints for view in views))
+        num_stopped += len(quick.indices) == 0 < len(full.indices)
+        assert not len(quick.indices) or np.array_equal(quick.indices, full.indices)
+    assert num_stopped in stops
+
+
+@pytest.mark.parametrize(
+    ("options", "columns", "stops"),
+    [
+        ({}, 6, True),
+        ({}, 2, False),
+        ({"early_stop": False}, 6, False),
+        ({"refiner": "rrwhm"}, 6, False),
+        ({"refiner": "none"}, 6, False),
+        ({"max_ratio": 0.9}, 6, False),
+        ({"min_num_inliers": 8}, 6, False),
+    ],
+)
+def test_the_early_stop_applies_only_where_rrwm_would_drop_the_pair(tmp_path, options, columns, stops):
+    views, seen = views_sharing(0, 0), []
+    for view in views:
+        view.keypoints = view.keypoints[:, :columns].copy()
+    views[1].descriptors[:3] = views[0].descriptors[:3]
+
+    class Witness:
+        @cp.hookimpl
+        def refine_matches(self, matches):
+            seen.append(len(matches.indices))
+
+    cp.match(synthetic.write_database(tmp_path / "d.db", views), plugins=[Witness()], **options)
+    assert (seen == [0]) == stops
+
+
+def test_frames_that_do_not_fit_are_refused():
+    index = Hasher.train(descriptors := noisy_copies(5, 5)[0]).index(descriptors)
+    with pytest.raises(cp.InputError, match="frames must hold"):
+        match_cascade(index, index, frames=(np.zeros((5, 6)), np.zeros((4, 6))))
+
+
 def test_identical_descriptors_are_ambiguous():
     same = np.full((5000, 128), 45, np.uint8)
     assert not len(cascade(same, same).indices)

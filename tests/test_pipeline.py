@@ -1,7 +1,9 @@
+import gc
 import itertools
 import json
 import re
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -178,3 +180,19 @@ def test_a_bad_option_is_named(database, options, message):
 
 def test_sizes_are_read_as_people_type_them():
     assert {parse_size(size) for size in ("1.5G", "1.5 GB", "1.5gib", "1536M", 3 * 2**29)} == {3 * 2**29}
+
+
+def test_features_are_freed_when_the_run_ends(database):
+    held = []
+
+    class Watcher:
+        @cp.hookimpl
+        def run_finished(self, collection):
+            held.append(weakref.ref(collection.features(1)))
+
+    gc.disable()
+    try:
+        cp.match(database, plugins=[Watcher()], pruner="learned")
+        assert held[0]() is None
+    finally:
+        gc.enable()

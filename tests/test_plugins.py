@@ -165,3 +165,15 @@ def test_plugins_come_from_files_modules_and_entry_points(database, tmp_path, mo
 def test_only_worker_plugins_are_pickled():
     hooks = pickle.loads(pickle.dumps(Hooks(load_plugins([plugin(pair_verified=lambda: None)]))))
     assert [each.name for each in hooks.plugins] == ["matcher", "refiner", "verifier"]
+
+
+def test_a_file_that_a_plugin_leaves_open_is_flushed_on_exit(database, command, tmp_path):
+    (tmp_path / "open_log.py").write_text(
+        "import colmap_plugins as cp\n"
+        "class Log:\n"
+        "    def __init__(self): self.file = open('pairs.log', 'w')\n"
+        "    @cp.hookimpl\n"
+        "    def pair_verified(self, image1): print(image1.name, file=self.file)\n"
+    )
+    assert command("match", database, "--plugin", "open_log:Log", cwd=tmp_path).returncode == 0
+    assert len((tmp_path / "pairs.log").read_text().split()) == 15

@@ -6,7 +6,7 @@ from test_matching import twinned_views
 
 import colmap_plugins as cp
 from colmap_plugins.refinement.refiner import refine
-from colmap_plugins.types import keypoint_frames
+from colmap_plugins.scene.frames import keypoint_frames
 
 import synthetic
 

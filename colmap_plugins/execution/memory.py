@@ -9,7 +9,7 @@ from colmap_plugins.types import Features
 
 DEFAULT_SHARE = 0.35  # of the memory at hand; the rest is for the interpreter, the schedule and the workers
 _DERIVED_BYTES_PER_FEATURE = 290  # hash tables and keypoint frames
-_SKETCHED_FEATURES, _BYTES_PER_SKETCHED_FEATURE = 4096, 160  # for the pruner
+_SKETCHED_FEATURES, _BYTES_PER_SKETCHED_FEATURE = 4096, 168  # for the pruner
 _BYTES_PER_IMAGE = 4096
 _PROCESSOR_CACHE_IMAGES = 4
 

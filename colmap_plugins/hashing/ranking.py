@@ -1,25 +1,38 @@
-"""The first two steps of the cascade: looking up buckets, and ranking their codes by Hamming distance."""
+"""The steps of the cascade: looking up buckets, ranking their codes by Hamming distance, exact distances."""
 
 from typing import Any
 
 import numpy as np
 
 from colmap_plugins.kernels import lanes, leaf, subroutine
-from colmap_plugins.kernels.lanes import NOTHING, NUM_LANES
+from colmap_plugins.kernels.lanes import DISTANCE_BLOCK, NOTHING, NUM_LANES
 
 NUM_NEIGHBORS = 4
 
 
 @subroutine
+def no_neighbors(planes1: np.ndarray) -> np.ndarray:
+    """(NUM_NEIGHBORS, N1 + padding) packed values, for `rank_by_hamming` to fill."""
+    stride = planes1.shape[2]
+    nearest = np.empty((NUM_NEIGHBORS, stride), np.uint32)
+    for at in range(0, stride, NUM_LANES):
+        for rank in range(NUM_NEIGHBORS):
+            lanes.store(nearest, rank * stride + min(at, stride - NUM_LANES), lanes.broadcast(NOTHING))
+    return nearest
+
+
+@subroutine
 def rank_by_hamming(
+    nearest: np.ndarray,
+    tables: tuple[int, int],
     planes1: np.ndarray,
     offsets1: np.ndarray,
     planes2: np.ndarray,
     offsets2: np.ndarray,
     key_bits: int,
     gate: tuple[np.ndarray, np.ndarray] | None,
-) -> np.ndarray:
-    """(NUM_NEIGHBORS, N1 + padding) packed values: the nearest codes among each feature's buckets.
+) -> None:
+    """Merge into `nearest` the nearest codes among each feature's buckets, in this range of tables.
 
     One bucket meets one bucket as two contiguous blocks. NUM_LANES queries sit in a vector, each target
     is broadcast, and min and max keep each lane's best two without a branch. A guided-matching `gate`
@@ -28,12 +41,8 @@ def rank_by_hamming(
     stride = planes1.shape[2]
     size = stride - NUM_LANES
     step1, step2 = (offsets1.shape[1] - 1) >> key_bits, (offsets2.shape[1] - 1) >> key_bits
-    nearest = np.empty((NUM_NEIGHBORS, stride), np.uint32)
-    for at in range(0, stride, NUM_LANES):
-        for rank in range(NUM_NEIGHBORS):
-            lanes.store(nearest, rank * stride + min(at, size), lanes.broadcast(NOTHING))
     in_bucket_order, in_feature_order = np.empty((2, stride), np.uint32), np.empty((2, stride), np.uint32)
-    for table in range(len(planes1)):
+    for table in range(tables[0], tables[1]):
         if gate is not None:  # Numba compiles only the branches that apply
             terms1 = _in_bucket_order(gate[0], planes1, table)
             terms2 = _in_bucket_order(gate[1], planes2, table)
@@ -67,7 +76,6 @@ def rank_by_hamming(
                     packed = lanes.unless_equal(packed, held)
                     lanes.store(nearest, rank * stride + at, lanes.minimum(held, packed))
                     packed = lanes.maximum(held, packed)
-    return nearest
 
 
 @leaf
@@ -91,6 +99,16 @@ def broadcast_code(planes: np.ndarray, table: int, position: int) -> tuple:
         lanes.broadcast(planes[table, 2, position]),
         lanes.broadcast(planes[table, 3, position]),
     )
+
+
+@leaf
+def descriptor_distance(descriptors1: np.ndarray, row1: int, descriptors2: np.ndarray, row2: int) -> int:
+    """The squared distance between two rows of `HashIndex.descriptors`."""
+    length = descriptors1.shape[1]
+    total = lanes.squared_distance(descriptors1, row1 * length, descriptors2, row2 * length) + 0
+    for at in range(DISTANCE_BLOCK, length, DISTANCE_BLOCK):
+        total += lanes.squared_distance(descriptors1, row1 * length + at, descriptors2, row2 * length + at)
+    return total
 
 
 @subroutine

@@ -4,9 +4,17 @@ import numpy as np
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.hashing.hasher import HashIndex
-from colmap_plugins.hashing.ranking import NUM_NEIGHBORS, broadcast_code, load_codes, rank_by_hamming
-from colmap_plugins.kernels import kernel, lanes, leaf
+from colmap_plugins.hashing.ranking import (
+    NUM_NEIGHBORS,
+    broadcast_code,
+    descriptor_distance,
+    load_codes,
+    no_neighbors,
+    rank_by_hamming,
+)
+from colmap_plugins.kernels import kernel, lanes, subroutine
 from colmap_plugins.kernels.lanes import DISTANCE_BLOCK, INDEX_MASK, NOTHING, NUM_LANES
+from colmap_plugins.matching.early_stop import MIN_FEATURES, NUM_FIRST_TABLES, shares_nothing
 from colmap_plugins.matching.guided import Gate
 from colmap_plugins.matching.rules import FAR, MatchRules, apply_rules
 from colmap_plugins.types import Matches
@@ -14,23 +22,35 @@ from colmap_plugins.types import Matches
 _GUIDED_BITS_DROPPED = 2  # few features pass a gate, so larger buckets are needed to find their rivals
 _MAX_RECHECKED = 256
 _PREFETCHED = 8  # queries ahead; at most NUM_LANES, the padding
+_NO_FRAMES = np.empty((0, 6), np.float32)
+_NO_FRAMES.flags.writeable = False  # as an image's are: kernels are compiled once per kind of array
 
 
 def match_cascade(
-    index1: HashIndex, index2: HashIndex, rules: MatchRules = MatchRules(), gate: Gate | None = None
+    index1: HashIndex,
+    index2: HashIndex,
+    rules: MatchRules = MatchRules(),
+    gate: Gate | None = None,
+    *,
+    frames: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Matches:
-    """Match two images that one `Hasher` indexed, among the features that `gate` allows."""
+    """Match two images that one `Hasher` indexed, among the features that `gate` allows.
+
+    Given their (N, 6) keypoints as `frames`, it stops early, with no matches, if they share nothing.
+    """
     if index1.descriptors.shape[1] != index2.descriptors.shape[1] or index1.unit != index2.unit:
         raise InputError("the two images have different kinds of descriptors")
     key_bits, squared_rules = min(index1.key_bits, index2.key_bits), rules.squared(index1.unit)
+    sizes = len(index1.descriptors), len(index2.descriptors)
     if gate is not None:
-        if (gate.terms1.shape, gate.terms2.shape) != (
-            (len(index1.descriptors), 6),
-            (len(index2.descriptors), 4),
-        ):
+        if (gate.terms1.shape, gate.terms2.shape) != ((sizes[0], 6), (sizes[1], 4)):
             raise InputError("the gate was made for other features")
         key_bits = max(key_bits - _GUIDED_BITS_DROPPED, 0)
-    matches = Matches(*_match(*index1[:3], *index2[:3], key_bits, gate, squared_rules))
+    if frames is not None and [each.shape for each in frames] != [(size, 6) for size in sizes]:
+        raise InputError("frames must hold a row of 6 values for each feature of both images")
+    if frames is None or min(sizes) < MIN_FEATURES:
+        frames = _NO_FRAMES, _NO_FRAMES
+    matches = Matches(*_match(*index1[:3], *index2[:3], frames[0], frames[1], key_bits, gate, squared_rules))
     if rules.proposal_ratio or gate is not None:
         return matches
     # A rival that the buckets missed loosens the ratio test. A refiner would drop what that lets in;
@@ -51,11 +71,31 @@ def _match(
     descriptors2: np.ndarray,
     planes2: np.ndarray,
     offsets2: np.ndarray,
+    frames1: np.ndarray,
+    frames2: np.ndarray,
     key_bits: int,
     gate: Gate | None,
     squared_rules: tuple,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    nearest = rank_by_hamming(planes1, offsets1, planes2, offsets2, key_bits, gate)
+    nearest = no_neighbors(planes1)
+    for tables in (0, NUM_FIRST_TABLES), (NUM_FIRST_TABLES, len(planes1)):
+        rank_by_hamming(nearest, tables, planes1, offsets1, planes2, offsets2, key_bits, gate)
+        if gate is None:  # noqa: SIM102  Numba compiles only the branches that apply
+            if (
+                not tables[0]
+                and len(frames1)
+                and shares_nothing(nearest, descriptors1, frames1, descriptors2, frames2)
+            ):
+                return np.empty((0, 2), np.uint32), np.empty(0, np.float32), np.empty(0, np.bool_)
+    distances, reverse = _exact_distances(nearest, descriptors1, descriptors2)
+    return apply_rules(nearest, distances, reverse, *squared_rules)
+
+
+@subroutine
+def _exact_distances(
+    nearest: np.ndarray, descriptors1: np.ndarray, descriptors2: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `distances` and `reverse` of `apply_rules`."""
     size, length = descriptors1.shape
     distances, reverse = np.empty(nearest.shape, np.float32), np.empty((len(descriptors2) + 1, 2), np.float32)
     for target in range(len(reverse)):  # the last row takes what is missing
@@ -69,7 +109,9 @@ def _match(
                     lanes.prefetch(descriptors2, upcoming + min(64 * line, DISTANCE_BLOCK - 1))
                 if nearest[rank, query] != NOTHING:
                     distance = np.float32(
-                        _distance(descriptors1, query, descriptors2, nearest[rank, query] & INDEX_MASK)
+                        descriptor_distance(
+                            descriptors1, query, descriptors2, nearest[rank, query] & INDEX_MASK
+                        )
                     )
             distances[rank, query] = distance
     # A feature that competes for a target has that target among its own survivors, so the distances of
@@ -81,7 +123,7 @@ def _match(
             worse = best if best > distance else distance
             reverse[row, 0] = best if best < distance else distance
             reverse[row, 1] = second if second < worse else worse
-    return apply_rules(nearest, distances, reverse, *squared_rules)
+    return distances, reverse
 
 
 @kernel
@@ -109,19 +151,11 @@ def _has_no_rival(
             best = lanes.minimum(best, packed)
         lanes.store(rivals, 0, best)
         lanes.store(rivals, NUM_LANES, second)
-        distance = _distance(descriptors1, query, descriptors2, target)
+        distance = descriptor_distance(descriptors1, query, descriptors2, target)
         for lane in range(len(rivals)):
             rival = rivals[lane] & INDEX_MASK
             if rivals[lane] != NOTHING and rival != target:
-                passes[k] &= distance < max_ratio * _distance(descriptors1, query, descriptors2, rival)
+                passes[k] &= distance < max_ratio * descriptor_distance(
+                    descriptors1, query, descriptors2, rival
+                )
     return passes
-
-
-@leaf
-def _distance(descriptors1: np.ndarray, row1: int, descriptors2: np.ndarray, row2: int) -> int:
-    """The squared distance between two rows of `HashIndex.descriptors`."""
-    length = descriptors1.shape[1]
-    total = lanes.squared_distance(descriptors1, row1 * length, descriptors2, row2 * length) + 0
-    for at in range(DISTANCE_BLOCK, length, DISTANCE_BLOCK):
-        total += lanes.squared_distance(descriptors1, row1 * length + at, descriptors2, row2 * length + at)
-    return total

@@ -6,8 +6,17 @@ from colmap_plugins.hookspecs import hookimpl
 from colmap_plugins.matching import Hasher, HashIndex, MatchRules, match_cascade, match_exact
 from colmap_plugins.matching.guided import geometry_gate
 from colmap_plugins.options import MatchOptions
+from colmap_plugins.scene.frames import image_frames
 from colmap_plugins.scene.sampling import sample_descriptors
-from colmap_plugins.types import NO_MATCHES, Collection, DescriptorType, Features, Matches, TwoViewGeometry
+from colmap_plugins.types import (
+    MAPPER_MIN_INLIERS,
+    NO_MATCHES,
+    Collection,
+    DescriptorType,
+    Features,
+    Matches,
+    TwoViewGeometry,
+)
 
 _TRAINING_IMAGES = 16
 _TRAINING_FEATURES = 500  # of each
@@ -32,7 +41,10 @@ class Matcher:
         rules = _rules(features1.descriptor_type, options)
         if options.matcher == "exact":
             return match_exact(np.asarray(features1.descriptors), np.asarray(features2.descriptors), rules)
-        return match_cascade(features1.derive(self._index), features2.derive(self._index), rules)
+        frames = _frames_to_stop_early(features1, features2, options) if rules.proposal_ratio else None
+        return match_cascade(
+            features1.derive(self._index), features2.derive(self._index), rules, frames=frames
+        )
 
     @hookimpl
     def match_guided(
@@ -56,6 +68,17 @@ class Matcher:
         if features.descriptor_kind not in self._hashers:  # a kind that the sample missed
             self._hashers[features.descriptor_kind] = Hasher.train(features.descriptors[:0])
         return self._hashers[features.descriptor_kind].index(features.descriptors)
+
+
+def _frames_to_stop_early(
+    features1: Features, features2: Features, options: MatchOptions
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """None unless RRWM would need the same frames to agree, on as many matches as COLMAP's default."""
+    if not options.early_stop or options.refiner == "rrwhm" or options.min_num_inliers < MAPPER_MIN_INLIERS:
+        return None
+    frames1, has_frames1 = features1.derive(image_frames)
+    frames2, has_frames2 = features2.derive(image_frames)
+    return (frames1, frames2) if has_frames1 and has_frames2 else None
 
 
 def _rules(descriptor_type: DescriptorType, options: MatchOptions) -> MatchRules:

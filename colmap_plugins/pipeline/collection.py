@@ -49,6 +49,11 @@ class DatabaseCollection:
                 self.unusable[image_id] = str(error)
         return Features(self.images[image_id], np.empty((0, 2), np.float32), None)
 
+    def free_memory(self) -> None:
+        """Now, and not at some later garbage collection: a mapper may follow in this process."""
+        self._cache.clear()
+        self._derived.clear()
+
     def fingerprint(self, image_id: int) -> bytes:
         return self.derive(("fingerprint", image_id), lambda: self._database.read_fingerprint(image_id))
 

@@ -17,6 +17,7 @@ from colmap_plugins.execution.dispatch import dispatch
 from colmap_plugins.execution.executors import Executor, ThreadExecutor
 from colmap_plugins.execution.memory import cache_limit
 from colmap_plugins.execution.worker import Job, Worker
+from colmap_plugins.kernels.notice import announcing_compilation
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.pipeline.collection import DatabaseCollection
 from colmap_plugins.pipeline.planning import plan_pair
@@ -25,12 +26,12 @@ from colmap_plugins.plugins.calling import Hooks
 from colmap_plugins.plugins.checks import check_mask
 from colmap_plugins.plugins.loading import load_plugins
 from colmap_plugins.plugins.scheduling import Scheduler
-from colmap_plugins.progress import announcing_compilation, progress_bar
+from colmap_plugins.progress import progress_bar
 from colmap_plugins.scene.components import merge_components
 from colmap_plugins.types import Outcome, Pair, PairResult, Status
 
 logger = logging.getLogger(__name__)
-_COMMIT_SECONDS = 1.0
+_COMMIT_SECONDS = 0.25  # a longer write would leave the workers without chunks
 _SLICE_PAIRS = 50_000  # of a batch, looked up and ordered at once
 
 
@@ -62,10 +63,11 @@ def match(
         opened = stack.enter_context(
             Database(database, write=not settings.dry_run, lock_timeout=settings.lock_timeout)
         )
-        hooks = Hooks(load_plugins(plugins, disable_plugins))
+        hooks = stack.enter_context(closing(Hooks(load_plugins(plugins, disable_plugins))))
         stack.enter_context(announcing_compilation())
         stack.enter_context(threadpool_limits(1))  # our threads already fill the processors
         run = _Run(opened, hooks, settings, is_cancelled)
+        stack.callback(run.collection.free_memory)
         run.match(scheduler, progress)
         if settings.rig_verification and not (settings.dry_run or run.summary.cancelled):
             from colmap_plugins.pipeline.rigs import verify_rigs
@@ -206,7 +208,7 @@ class _Run:
         return Outcome(image_id1, image_id2, Status.MATCHED, num_inliers)
 
     def _advance(self, num_pairs: int) -> None:
-        self.progress.update(num_pairs)
+        self.progress.advance(num_pairs)
         if time.monotonic() > self.last_commit + _COMMIT_SECONDS:
             self._commit()
         self._poll()

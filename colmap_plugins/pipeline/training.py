@@ -7,10 +7,10 @@ from threadpoolctl import threadpool_limits
 
 from colmap_plugins.database import Database
 from colmap_plugins.execution.memory import cache_limit
+from colmap_plugins.kernels.notice import announcing_compilation
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.outputs import check_output, replacing
 from colmap_plugins.pipeline.collection import DatabaseCollection
-from colmap_plugins.progress import announcing_compilation
 from colmap_plugins.similarity.training import train_on_stored
 
 

@@ -60,7 +60,7 @@ class Hooks:
 
     def __init__(self, plugins: Sequence[Plugin]) -> None:
         self.plugins = plugins
-        manager = pluggy.PluginManager(hookspecs.PROJECT)
+        manager = self._manager = pluggy.PluginManager(hookspecs.PROJECT)
         manager.add_hookspecs(hookspecs)
         names = list(vars(manager.hook))
         for plugin in reversed(plugins):  # pluggy calls the last registered first
@@ -82,6 +82,12 @@ class Hooks:
                 )
                 for each in plain
             ]
+
+    def close(self) -> None:
+        """Let go of the plugins. In pluggy's reference cycles, their open files might never be flushed."""
+        for plugin in self.plugins:
+            self._manager.unregister(name=plugin.name)
+        self.plugins, self._implementations = [], {hook: [] for hook in self._implementations}
 
     def __getitem__(self, hook: str) -> list[Implementation]:
         return self._implementations[hook]

@@ -44,14 +44,14 @@ def map_images(
         found: list[Any] = []
         for attempt, mapper in enumerate(({}, _FORWARD_MOTION)):
             (unsorted := scratch.with_name(f"attempt-{attempt}")).mkdir()
-            progress.reset()
+            progress.done = 0
             mapped = pycolmap.incremental_mapping(
                 readable,
                 images,
                 unsorted,
                 settings | {"mapper": mapper},
-                initial_image_pair_callback=lambda: progress.update(min(2, summary.num_images - progress.n)),
-                next_image_callback=lambda: progress.update(min(1, summary.num_images - progress.n)),
+                initial_image_pair_callback=lambda: progress.advance(2),
+                next_image_callback=lambda: progress.advance(1),
             )
             found = max(found, list(mapped.values()), key=_size_of_largest)
             if 2 * _size_of_largest(found) >= len(summary.components[0]):

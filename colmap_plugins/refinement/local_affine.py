@@ -4,7 +4,8 @@ import numpy as np
 
 from colmap_plugins.kernels import lanes, leaf
 from colmap_plugins.kernels.lanes import NUM_LANES
-from colmap_plugins.refinement.neighbors import NUM_STRIPS_SEEN, offsets
+from colmap_plugins.refinement.neighbors import NUM_STRIPS_SEEN
+from colmap_plugins.scene.frames import offsets
 
 
 @leaf

@@ -1,7 +1,6 @@
 """Neighbourhoods of candidate matches: each candidate is compared with a fixed number of nearby anchors.
 
-Candidates are described by (8, capacity) float32 columns: x1, y1, x2, y2, and the 2 x 2 matrix that
-takes the first keypoint's frame to the second's.
+Anchors are kept as (8, capacity) float32 columns of `describe_match`.
 """
 
 import math
@@ -11,6 +10,7 @@ import numpy as np
 
 from colmap_plugins.kernels import lanes, leaf, subroutine
 from colmap_plugins.kernels.lanes import NUM_LANES
+from colmap_plugins.scene.frames import describe_match, transfer_errors
 
 NUM_STRIPS_SEEN = 3
 NUM_NEAR = NUM_STRIPS_SEEN * NUM_LANES  # anchors that a candidate is compared with
@@ -22,20 +22,7 @@ _MIN_SEPARATION = 1.5  # pixels; SIFT repeats a keypoint for each orientation, a
 @leaf
 def describe(frames1: np.ndarray, frames2: np.ndarray, indices: np.ndarray, m: int) -> tuple:
     """Candidate m's column."""
-    i, j = indices[m, 0], indices[m, 1]
-    a, b, c, d = frames1[i, 2], frames1[i, 3], frames1[i, 4], frames1[i, 5]
-    e, f, g, h = frames2[j, 2], frames2[j, 3], frames2[j, 4], frames2[j, 5]
-    inverse = np.float32(1) / (a * d - b * c)
-    return (
-        frames1[i, 0],
-        frames1[i, 1],
-        frames2[j, 0],
-        frames2[j, 1],
-        (e * d - f * c) * inverse,
-        (f * a - e * b) * inverse,
-        (g * d - h * c) * inverse,
-        (h * a - g * b) * inverse,
-    )
+    return describe_match(frames1, indices[m, 0], frames2, indices[m, 1])
 
 
 @subroutine
@@ -109,34 +96,14 @@ def _run_start(starts: np.ndarray, strip: int, column: int, least: int) -> int:
 
 
 @leaf
-def offsets(columns: np.ndarray, at: int, candidate: tuple) -> tuple:
-    """From a candidate to a run of anchors: dx, dy in image 1, and dx, dy in image 2."""
-    stride = columns.shape[1]
-    return (
-        lanes.load(columns, at) - candidate[0],
-        lanes.load(columns, stride + at) - candidate[1],
-        lanes.load(columns, 2 * stride + at) - candidate[2],
-        lanes.load(columns, 3 * stride + at) - candidate[3],
-    )
-
-
-@leaf
 def affinities(columns: np.ndarray, at: int, candidate: tuple, has_frames: bool, tolerance: float) -> Any:
     """Lanes from 0 to 1: how well a candidate and a run of anchors predict each other's position.
 
     This is Cho's mutual transfer error, as a share of the distance between the two, since the error of a
     keypoint's frame grows with it.
     """
-    stride = columns.shape[1]
-    dx, dy, du, dv = offsets(columns, at, candidate)
-    eu, ev = dx * candidate[4] + dy * candidate[5] - du, dx * candidate[6] + dy * candidate[7] - dv
-    error = eu * eu + ev * ev
-    if has_frames:
-        eu = dx * lanes.load(columns, 4 * stride + at) + dy * lanes.load(columns, 5 * stride + at) - du
-        ev = dx * lanes.load(columns, 6 * stride + at) + dy * lanes.load(columns, 7 * stride + at) - dv
-        error = (error + eu * eu + ev * ev) * 0.5
-    distance = du * du + dv * dv
-    affinity = 1.0 - error / (distance * tolerance**2 + 1.0)
-    affinity = lanes.where_positive(distance - _MIN_SEPARATION**2, lanes.where_positive(affinity, affinity))
-    affinity = lanes.where_positive(dx * dx + dy * dy - _MIN_SEPARATION**2, affinity)
-    return lanes.where_positive(_PADDING / 2 - dx, affinity)
+    error, distance1, distance2 = transfer_errors(columns, at, candidate, has_frames)
+    affinity = 1.0 - error / (distance2 * tolerance**2 + 1.0)
+    affinity = lanes.where_positive(distance2 - _MIN_SEPARATION**2, lanes.where_positive(affinity, affinity))
+    affinity = lanes.where_positive(distance1 - _MIN_SEPARATION**2, affinity)
+    return lanes.where_positive((_PADDING / 2) ** 2 - distance1, affinity)

@@ -25,6 +25,8 @@ def refine(frames1: np.ndarray, frames2: np.ndarray, matches: Matches, *, has_fr
     Takes (N, 6) float32 keypoints, and matches whose indices are within range. Runs RRWM if the
     keypoints have frames, and RRWHM on their positions otherwise.
     """
+    if len(matches.indices) < MIN_SEEDS:
+        return NO_MATCHES
     nodes, fits, links, weights = _associate(frames1, frames2, matches.indices, matches.strict, has_frames)
     if not len(nodes):
         return NO_MATCHES

@@ -4,7 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from colmap_plugins.types import Collection, keypoint_frames
+from colmap_plugins.scene.frames import keypoint_frames
+from colmap_plugins.types import Collection
 
 
 def largest_features(keypoints: np.ndarray, count: int) -> np.ndarray:

@@ -11,14 +11,20 @@ import numpy as np
 from colmap_plugins.kernels import leaf, subroutine
 
 FUNDAMENTAL, ESSENTIAL, HOMOGRAPHY = 0, 1, 2
+_TERMS = (0, 1, 3, 1, 2, 4, 3, 4, 5)  # the outer product of (x, y, 1), as places in (xx, xy, yy, x, y, 1)
+
+
+@leaf
+def _as_floats(model: np.ndarray) -> tuple:
+    first = np.float32(model[0]), np.float32(model[1]), np.float32(model[2])
+    second = np.float32(model[3]), np.float32(model[4]), np.float32(model[5])
+    return *first, *second, np.float32(model[6]), np.float32(model[7]), np.float32(model[8])
 
 
 @subroutine
 def squared_errors(kind: int, model: np.ndarray, points: np.ndarray, count: int, errors: np.ndarray) -> None:
     """COLMAP's residuals: the transfer error into image 2 for H, and the Sampson error for F and E."""
-    a, b, c = np.float32(model[0]), np.float32(model[1]), np.float32(model[2])
-    d, e, f = np.float32(model[3]), np.float32(model[4]), np.float32(model[5])
-    g, h, i = np.float32(model[6]), np.float32(model[7]), np.float32(model[8])
+    a, b, c, d, e, f, g, h, i = _as_floats(model)
     for k in range(count):
         x1, y1, x2, y2 = points[0, k], points[1, k], points[2, k], points[3, k]
         u, v, w = a * x1 + b * y1 + c, d * x1 + e * y1 + f, g * x1 + h * y1 + i
@@ -31,11 +37,11 @@ def squared_errors(kind: int, model: np.ndarray, points: np.ndarray, count: int,
 
 
 @leaf
-def write_equations(kind: int, points: np.ndarray, k: int, weight: float, rows: np.ndarray, at: int) -> int:
+def write_equations(kind: int, points: np.ndarray, k: int, rows: np.ndarray, at: int) -> int:
     """Write point k's linear equations into (9, capacity) `rows`, from column `at`. Return the next."""
     x2, y2 = np.float64(points[2, k]), np.float64(points[3, k])
     for j in range(3):
-        value = weight * (points[j, k] if j < 2 else 1.0)
+        value = points[j, k] if j < 2 else 1.0
         if kind == HOMOGRAPHY:
             rows[j, at], rows[3 + j, at], rows[6 + j, at] = value, 0, -x2 * value
             rows[j, at + 1], rows[3 + j, at + 1], rows[6 + j, at + 1] = 0, value, -y2 * value
@@ -115,43 +121,75 @@ def refit(
     Weights are Cauchy's, of squared `scale`. F and E move along their manifolds, which fits far better
     than a free solution that is projected afterwards.
     """
-    chunk = 128
-    rows, normal = np.empty((9, chunk)), np.zeros((9, 9))
-    filled = 0
-    for k in range(count):
-        if errors[k] < limit:
-            x1, y1, x2, y2 = points[0, k], points[1, k], points[2, k], points[3, k]
-            if kind == HOMOGRAPHY:
-                gradient = (model[6] * x1 + model[7] * y1 + model[8]) ** 2
-            else:
-                gradient = 0.0
-                for j in range(2):
-                    gradient += (model[3 * j] * x1 + model[3 * j + 1] * y1 + model[3 * j + 2]) ** 2
-                    gradient += (model[j] * x2 + model[3 + j] * y2 + model[6 + j]) ** 2
-            weight = 1 / math.sqrt((gradient + 1e-6) * (1 + errors[k] / scale))
-            filled = write_equations(kind, points, k, weight, rows, filled)
-        if filled == chunk or k == count - 1:
-            for i in range(9):
-                for j in range(i + 1):
-                    total = 0.0
-                    for at in range(filled):
-                        total += rows[i, at] * rows[j, at]
-                    normal[i, j] += total
-            filled = 0
+    normal = _normal_matrix(kind, points, _weights(kind, model, points, count, errors, limit, scale))
     if kind == HOMOGRAPHY:
         _least_eigenvector(normal, model)
         return
-    forbidden = np.empty((3, 9))
+    forbidden, stiffened = np.empty((3, 9)), np.empty((9, 9))
     stiffness = 100 * (normal[8, 8] + normal[2, 2] + normal[6, 6])
     for _ in range(3 if kind == ESSENTIAL else 1):
         _project(kind, model, forbidden)
         for i in range(9):
             for j in range(i + 1):
-                rows[i, j] = normal[i, j]
+                stiffened[i, j] = normal[i, j]
                 for direction in range(3 if kind == ESSENTIAL else 1):
-                    rows[i, j] += stiffness * forbidden[direction, i] * forbidden[direction, j]
-        _least_eigenvector(rows, model)
+                    stiffened[i, j] += stiffness * forbidden[direction, i] * forbidden[direction, j]
+        _least_eigenvector(stiffened, model)
     _project(kind, model, forbidden)
+
+
+@subroutine
+def _weights(
+    kind: int,
+    model: np.ndarray,
+    points: np.ndarray,
+    count: int,
+    errors: np.ndarray,
+    limit: float,
+    scale: float,
+) -> np.ndarray:
+    """What turns each point's squared algebraic residual into its weighted squared error."""
+    a, b, c, d, e, f, g, h, i = _as_floats(model)
+    bound, inverse_scale, weights = np.float32(limit), np.float32(1 / scale), np.empty(count, np.float32)
+    for k in range(count):
+        x1, y1, x2, y2 = points[0, k], points[1, k], points[2, k], points[3, k]
+        u, v, w = a * x1 + b * y1 + c, d * x1 + e * y1 + f, g * x1 + h * y1 + i
+        s, t = a * x2 + d * y2 + g, b * x2 + e * y2 + h
+        gradient = np.float32(1e-6) + (w * w if kind == HOMOGRAPHY else u * u + v * v + s * s + t * t)
+        weight = np.float32(1) / (gradient + gradient * errors[k] * inverse_scale)
+        weights[k] = weight if errors[k] < bound else np.float32(0)
+    return weights
+
+
+@subroutine
+def _normal_matrix(kind: int, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(9, 9): the weighted sum of the outer products of the points' equations.
+
+    Each entry sums a product of two coordinates of image 2 and two of image 1, so 36 sums give them all.
+    """
+    sums = np.empty((6, 6))  # by xx, xy, yy, x, y and 1 of image 2, then of image 1
+    for term in range(6):
+        xx = xy = yy = x = y = one = 0.0
+        for k in range(len(weights)):
+            x1, y1 = np.float64(points[0, k]), np.float64(points[1, k])
+            x2, y2 = np.float64(points[2, k]), np.float64(points[3, k])
+            w = weights[k] * (x2 if term in (0, 1, 3) else 1.0 if term == 5 else y2)
+            w *= x2 if term == 0 else y2 if term < 3 else 1.0
+            xx, xy, yy = xx + w * x1 * x1, xy + w * x1 * y1, yy + w * y1 * y1
+            x, y, one = x + w * x1, y + w * y1, one + w
+        for column, total in enumerate((xx, xy, yy, x, y, one)):
+            sums[term, column] = total
+    normal = np.empty((9, 9))
+    for row in range(9):
+        for column in range(9):
+            term2, term1 = _TERMS[row // 3 * 3 + column // 3], _TERMS[row % 3 * 3 + column % 3]
+            if kind != HOMOGRAPHY:
+                normal[row, column] = sums[term2, term1]
+            elif term2 < 3:  # H's equations are (p, 0, -x2 p) and (0, p, -y2 p), for p = (x1, y1, 1)
+                normal[row, column] = 0 if term2 == 1 else sums[5, term1]
+            else:
+                normal[row, column] = sums[0, term1] + sums[2, term1] if term2 == 5 else -sums[term2, term1]
+    return normal
 
 
 @subroutine

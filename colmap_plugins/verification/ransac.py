@@ -207,7 +207,7 @@ def _ransac(
             for earlier in range(drawn):
                 is_new &= chosen[earlier] != chosen[drawn]
             if is_new:
-                num_equations = write_equations(kind, points, chosen[drawn], 1.0, rows, num_equations)
+                num_equations = write_equations(kind, points, chosen[drawn], rows, num_equations)
                 drawn += 1
         for solution in range(solve_minimal(rows, num_equations, models)):
             model = models[solution]
