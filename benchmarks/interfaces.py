@@ -1,25 +1,19 @@
 """Time each interface beside its peer, as whole processes, on small, large and unusual inputs.
 
-Rendered and synthetic inputs are made in --work. Rows are printed worst first.
+Rows are printed worst first. The solvers need pygmtools.
 """
 
 import json
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-import numpy as np
-import pycolmap
-
-import colmap_plugins as cp
-from colmap_plugins.reconstruction.demo import render_scene
-
-from measuring import OURS, header, measure, python, row
+from inputs import Inputs, bare, floats
+from measuring import OURS, header, measure, python, row, script
 from scenes import Scenes, parser
-
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-import synthetic
 
 EVERY_HOOK = """
 import colmap_plugins as cp
@@ -47,143 +41,176 @@ print(json.dumps([b - a for a, b in zip(clock, clock[1:])]))
 """.strip()
 
 
-class Inputs:
-    def __init__(self, scenes):
-        self.scenes, self.work = scenes, scenes.work
-
-    def synthetic(self, num_images, num_features, *, step=8.0, change=None):
-        path = self.work / f"synthetic-{num_images}-{num_features}-{change.__name__ if change else 'sift'}.db"
-        if not path.exists():
-            span = min(360, step * (num_images - 1) + 120)
-            views = synthetic.orbit(
-                num_images, int(num_features * span / 360), step=step, clutter=2 * num_features // 3
-            )
-            synthetic.write_database(path, [change(view) or view for view in views] if change else views)
-        return path
-
-    def rendered(self, num_images, step):
-        if not (path := self.work / f"rendered-{num_images}.db").exists():
-            render_scene(folder := path.with_suffix(""), num_images, step_degrees=step, seed=5)
-            pycolmap.extract_features(path, folder, camera_mode=pycolmap.CameraMode.SINGLE)
-        return path
-
-    def matched(self, source, label, **options):
-        cp.match(path := self.scenes.fresh_copy(source, label), progress=False, **options)
-        return path
-
-
-def bare(view):
-    view.keypoints = view.keypoints[:, :2].copy()
+# What a user would write in place of `image_graph`, and of the `graph` command.
+STOCK_GRAPH = """
+import networkx as nx; db = pycolmap.Database.open('{}'); graph = nx.Graph()
+names = dict((image.image_id, image.name) for image in db.read_all_images())
+graph.add_nodes_from(names.values())
+for pair_id, inliers in zip(*db.read_two_view_geometry_num_inliers()):
+    graph.add_edge(*map(names.get, pycolmap.pair_id_to_image_pair(pair_id)), weight=inliers)
+""".strip()
+STOCK_ANALYSES = """
+list(nx.bridges(graph)), list(nx.articulation_points(graph)), nx.community.louvain_communities(graph, seed=0)
+for part in nx.connected_components(graph):
+    len(part) > 2 and nx.fiedler_vector(graph.subgraph(part), method='lobpcg')
+nx.write_graphml(graph, '{}.graphml')
+"""
+POINTS = """
+import numpy as np; rng = np.random.default_rng(0)
+a = rng.normal(size=(%d, 2)); b = a + rng.normal(0, 0.02, a.shape)
+"""
+PYGMTOOLS = """
+import pygmtools as gm; d1, d2 = (np.linalg.norm(p[:, None] - p, axis=2).astype('f4') for p in (a, b))
+affinity = np.exp(-np.square((d2[:, None, :, None] - d1[None, :, None, :]) / 0.35)).reshape(len(a) ** 2, -1)
+gm.hungarian(gm.rrwm(affinity, len(a), len(b)))
+"""
+HLOC_OPTIONS = "options=dict(ransac=dict(max_num_trials=20000, min_inlier_ratio=0.1))"
+REPEATS, LONG_SECONDS = 9, 3
 
 
-def floats(view):
-    view.descriptors = (view.descriptors / 512).astype(np.float32)
+class Case(NamedTuple):
+    """{} in a process's words stands for a fresh copy of the database."""
+
+    label: str
+    database: Path
+    ours: list
+    peer: list
 
 
-def cases(inputs):
-    """(label, database, our words, the peer's statement). {} stands for a copy of the database."""
-    ten, street = inputs.rendered(10, 15), inputs.scenes.features("lund")
-    match, database = [*OURS, "match", "{}"], ["--database_path", "{}"]
-    exhaustive, sequential = "pycolmap.match_exhaustive('{}')", "pycolmap.match_sequential('{}')"
-    (plugin := inputs.work / "every_hook.py").write_text(EVERY_HOOK)
-    chain = inputs.matched(ten, "chain", pairs="sequential", overlap=1)
-    unverified = inputs.matched(street, "unverified", refiner="none", skip_geometric_verification=True)
-    listed = inputs.work / "listed.txt"
-    listed.write_text("".join(f"{a} {b}\n" for a, b in cp.match(ten, dry_run=True).planned_pairs))
-    from_list = f"pycolmap.match_image_pairs('{{}}', pairing_options=dict(match_list_path={str(listed)!r}))"
+def command(name, *flags):
+    return [*OURS, name, *(["--database_path"] if "_" in name else []), "{}", *flags]
 
-    def call(statement):
-        return [sys.executable, "-c", f"import colmap_plugins as cp; cp.{statement}"]
 
-    yield "`match`, 10 images of 500 features", inputs.synthetic(10, 500), match, exhaustive
-    yield "`match`, 10 rendered photos", ten, match, exhaustive
-    yield "`match`, 10 images of 30,000 features", inputs.synthetic(10, 30_000), match, exhaustive
-    yield (
+def call(function, arguments=""):
+    return [sys.executable, "-c", f"import colmap_plugins as cp; cp.{function}('{{}}', {arguments})"]
+
+
+def stock(function, arguments=""):
+    return script(f"pycolmap.{function}('{{}}', {arguments})")
+
+
+def sizes_and_kinds(inputs):
+    match, exhaustive = command("match"), stock("match_exhaustive")
+    smallest, ten = inputs.synthetic(10, 500), inputs.rendered(10, 15)
+    yield Case("`match`, 10 images of 500 features", smallest, match, exhaustive)
+    yield Case("`cp.match`, 10 images of 500 features", smallest, call("match"), exhaustive)
+    yield Case(
+        "`cp.match`, 10 images of 1,000 features", inputs.synthetic(10, 1000), call("match"), exhaustive
+    )
+    yield Case("`match`, 10 rendered photos", ten, match, exhaustive)
+    yield Case("`match`, 10 images of 30,000 features", inputs.synthetic(10, 30_000), match, exhaustive)
+    yield Case(
         "`match`, 10 images of 4,000 bare keypoints",
         inputs.synthetic(10, 4000, change=bare),
         match,
         exhaustive,
     )
-    yield (
-        "`match`, a Python plugin on each hook, 10 rendered photos",
-        ten,
-        [*match, "--plugin", plugin],
-        exhaustive,
-    )
-    guided = "pycolmap.match_exhaustive('{}', dict(guided_matching=True))"
-    yield "`match --guided-matching`, 10 rendered photos", ten, [*match, "--guided-matching"], guided
-    exact = "import colmap_plugins as cp; cp.match('{}', matcher='exact')"
     label = "`match`, 10 images of 4,000 float descriptors, beside `--matcher exact`"
-    yield label, inputs.synthetic(10, 4000, change=floats), match, exact
-    yield (
-        "`exhaustive_matcher`, 10 rendered photos",
-        ten,
-        [*OURS, "exhaustive_matcher", *database],
-        exhaustive,
-    )
-    command = [*OURS, "sequential_matcher", *database]
-    yield (
-        "`sequential_matcher`, 1,000 images of 500 features",
+    yield Case(label, inputs.synthetic(10, 4000, change=floats), match, [*match, "--matcher", "exact"])
+    (plugin := inputs.work / "every_hook.py").write_text(EVERY_HOOK)
+    label = "`match`, a Python plugin on each hook, 10 rendered photos"
+    yield Case(label, ten, [*match, "--plugin", plugin], exhaustive)
+    guided = stock("match_exhaustive", "dict(guided_matching=True)")
+    yield Case("`match --guided-matching`, 10 rendered photos", ten, [*match, "--guided-matching"], guided)
+    many, sequential = (
         inputs.synthetic(1000, 500, step=0.36),
-        command,
-        sequential,
+        (command("sequential_matcher"), stock("match_sequential")),
     )
-    yield "`sequential_matcher`, 40 dense video frames", inputs.rendered(40, 0.3), command, sequential
-    yield (
-        "`spatial_matcher`, lund",
-        street,
-        [*OURS, "spatial_matcher", *database],
-        "pycolmap.match_spatial('{}')",
-    )
-    yield (
-        "`transitive_matcher`, 10 rendered photos, beside all their pairs",
-        chain,
-        [*OURS, "transitive_matcher", *database],
-        from_list,
-    )
-    yield (
-        "`matches_importer`, 10 rendered photos",
-        ten,
-        [*OURS, "matches_importer", *database, "--match_list_path", listed],
-        from_list,
-    )
-    yield (
-        "`geometric_verifier`, lund",
-        unverified,
-        [*OURS, "geometric_verifier", *database],
-        "pycolmap.geometric_verification('{}')",
-    )
-    yield "`cp.match_exhaustive`, 10 rendered photos", ten, call("match_exhaustive('{}')"), exhaustive
-    yield "`cp.match_sequential`, lund", street, call("match_sequential('{}')"), sequential
+    yield Case("`sequential_matcher`, 1,000 images of 500 features", many, *sequential)
+    yield Case("`sequential_matcher`, 40 dense video frames", inputs.rendered(40, 0.3), *sequential)
+    mined = listed(inputs.pair_list("mined", inputs.matched(many, "mined")))
+    label = "`match`, 1,000 images of 500 features, beside stock given the pairs that we chose"
+    yield Case(label, many, match, stock("match_image_pairs", mined))
 
 
-def time_on_copy(scenes, source, words, repeats):
-    """The first of several runs compiles whatever is new, and the median leaves it out."""
-    copies = (scenes.fresh_copy(source) for _ in range(repeats))
-    return median(measure(*(str(word).replace("{}", str(copy)) for word in words)).seconds for copy in copies)
+def listed(path):
+    return f"pairing_options=dict(match_list_path={path!r})"
 
 
-def matchers(scenes):
-    rows = []
-    for label, source, words, statement in cases(Inputs(scenes)):
-        ours = time_on_copy(scenes, source, words, 3)
-        rows.append((python(statement.format(scenes.fresh_copy(source))).seconds, ours, label))
+def drop_ins(inputs):
+    """Each of COLMAP's commands, and the function of pycolmap's that does the same."""
+    ten, street = inputs.rendered(10, 15), inputs.scenes.features("lund")
+    pairs = inputs.pair_list("ten", inputs.matched(ten, "ten"))
+    tree = f"pairing_options=dict(vocab_tree_path={str(inputs.scenes.vocabulary_tree(ten, 256))!r})"
+    unverified = inputs.matched(street, "unverified", refiner="none", skip_geometric_verification=True)
+    importer = ["matches_importer", "--match_list_path", pairs]
+    for label, database, words, function, arguments in (
+        ("10 rendered photos", ten, ["exhaustive_matcher"], "match_exhaustive", ""),
+        ("10 rendered photos", ten, ["vocab_tree_matcher"], "match_vocabtree", tree),
+        ("10 rendered photos", ten, importer, "match_image_pairs", listed(pairs)),
+        ("lund", street, ["sequential_matcher"], "match_sequential", ""),
+        ("lund", street, ["spatial_matcher"], "match_spatial", ""),
+        ("lund", unverified, ["geometric_verifier"], "geometric_verification", ""),
+    ):  # fmt: skip
+        peer = stock(function, arguments)
+        yield Case(f"`{words[0]}`, {label}", database, command(*words), peer)
+        yield Case(f"`cp.{function}`, {label}", database, call(function, arguments), peer)
+    chain = inputs.matched(ten, "chain", pairs="sequential", overlap=1)
+    label = "`transitive_matcher`, 10 rendered photos, beside all their pairs"
+    yield Case(label, chain, command("transitive_matcher"), stock("match_image_pairs", listed(pairs)))
+    for name in ("sacre-coeur", "castle"):
+        database = inputs.like_hloc(name)
+        arguments = "verify_matches", f"{inputs.pair_list(name, database)!r}, {HLOC_OPTIONS}"
+        yield Case(
+            f"`cp.verify_matches`, {name} as hloc stores it", database, call(*arguments), stock(*arguments)
+        )
+
+
+def graphs(inputs):
+    for label, database in (
+        ("lund", inputs.matched(inputs.scenes.features("lund"), "small")),
+        ("mixed", inputs.mixed()),
+    ):
+        yield Case(
+            f"`cp.image_graph`, {label}, beside pycolmap and NetworkX",
+            database,
+            call("image_graph"),
+            script(STOCK_GRAPH),
+        )
+        label = f"`graph`, {label}, beside their bridges, communities and cuts"
+        yield Case(
+            label, database, command("graph", "--output", "{}.graphml"), script(STOCK_GRAPH + STOCK_ANALYSES)
+        )
+
+
+def solvers(inputs):
+    ours = "from colmap_plugins.refinement import match_points; match_points(a, b, method='rrwm')"
+    for size in (10, 60):
+        both = ([sys.executable, "-c", POINTS % size + rest] for rest in (ours, PYGMTOOLS))
+        yield Case(f"RRWM, {size} points to {size}, beside pygmtools", inputs.synthetic(10, 500), *both)
+
+
+def beside_peers(scenes, cases):
+    """Medians of runs by turns, after one of ours that compiles whatever is new. A slow peer runs once."""
+
+    def run(database, words):
+        copy = str(scenes.fresh_copy(database))
+        return measure(*(str(word).replace("{}", copy) for word in words), stderr=subprocess.DEVNULL).seconds
+
+    rows, long_runs = [], {}
+    for label, database, ours, peer in cases:
+        run(database, ours)
+        our_times, peer_times = [], long_runs.get((database, *peer), [])
+        while len(our_times) < REPEATS and sum(our_times) < 3 * LONG_SECONDS:
+            our_times.append(run(database, ours))
+            if not peer_times or peer_times[0] < LONG_SECONDS:
+                peer_times.append(run(database, peer))
+        if peer_times[0] >= LONG_SECONDS:
+            long_runs[database, *peer] = peer_times
+        rows.append((median(peer_times), median(our_times), label))
     header("Interface and input", "Peer, s", "Ours, s", "Ratio")
     for peer, ours, label in sorted(rows, key=lambda cells: cells[0] / cells[1]):
-        row(label, f"{peer:.2f}", f"{ours:.2f}", f"{peer / ours:.1f}x")
+        row(label, f"{peer:.2f}", f"{ours:.2f}", f"{peer / ours:.{1 if peer > 2 * ours else 2}f}x")
 
 
 def other_commands(scenes):
     header("Command, which has no peer", "lund, s", "All scenes, mined, s")
     inputs = Inputs(scenes)
-    sources = (
-        inputs.matched(scenes.features("lund"), "small"),
-        inputs.matched(scenes.combine("mixed", scenes.photos())[0], "large"),
-    )
-    for command, suffix in ("train", "model"), ("prune", "db"), ("graph", "graphml"), ("report", "html"):
+    sources = inputs.matched(scenes.features("lund"), "small"), inputs.mixed()
+    for name, suffix in ("train", "model"), ("prune", "db"), ("report", "html"):
         flags = "--output", scenes.work / f"output.{suffix}", "--overwrite"
-        seconds = [measure(*OURS, command, source, *flags).seconds for source in (sources[0], *sources)][1:]
-        row(f"`{command}`", *(f"{each:.1f}" for each in seconds))
+        seconds = [measure(*OURS, name, source, *flags).seconds for source in (sources[0], *sources)][1:]
+        row(f"`{name}`", *(f"{each:.1f}" for each in seconds))
 
 
 def photos_to_model(scenes):
@@ -202,12 +229,17 @@ def photos_to_model(scenes):
 
 
 def main():
-    parts = {part.__name__: part for part in (matchers, other_commands, photos_to_model)}
+    with_peers = {part.__name__: part for part in (sizes_and_kinds, drop_ins, graphs, solvers)}
+    tables = {part.__name__: part for part in (other_commands, photos_to_model)}
+    parts = [*with_peers, *tables]
     arguments = parser(__doc__)
     arguments.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = arguments.parse_args()
-    for name in options.only:
-        parts[name](Scenes(options))
+    scenes = Scenes(options)
+    if chosen := [with_peers[name] for name in options.only if name in with_peers]:
+        beside_peers(scenes, (case for part in chosen for case in part(Inputs(scenes))))
+    for table in (tables[name] for name in options.only if name in tables):
+        table(scenes)
 
 
 if __name__ == "__main__":

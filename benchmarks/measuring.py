@@ -41,10 +41,13 @@ def ours(database, *flags, **settings):
     return measure(*OURS, "match", database, "--json", *flags, stderr=subprocess.DEVNULL, **settings)
 
 
+def script(statement):
+    """The words that run a statement with `pycolmap` imported."""
+    return [sys.executable, "-c", f"import zlib, pycolmap; pycolmap.logging.minloglevel = 2; {statement}"]
+
+
 def python(statement, **settings):
-    """One statement in a process of its own, with `pycolmap` imported."""
-    prelude = "import zlib, pycolmap; pycolmap.logging.minloglevel = 2"
-    return measure(sys.executable, "-c", f"{prelude}; {statement}", **settings)
+    return measure(*script(statement), **settings)
 
 
 def stock(function, database, arguments=""):

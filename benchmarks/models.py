@@ -16,6 +16,7 @@ COLUMNS = {  # the format, and how to pick the worst
     "registered": (".0f", min),
     "models": (".0f", max),
     "points": (",.0f", min),
+    "observations": (",.0f", min),
     "auc_5": (".3f", min),
     "gps_metres": (".2f", max),
     "matching_s": (".1f", max),

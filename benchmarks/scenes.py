@@ -79,6 +79,21 @@ class Scenes:
             copy.rename(path)
         return path
 
+    def vocabulary_tree(self, database, num_words):
+        """A tree for stock's retrieval, trained on this database."""
+        if not (path := self.work / f"tree-{database.stem}.bin").exists():
+            with pycolmap.Database.open(self.fresh_copy(database)) as opened:
+                parts = [
+                    opened.read_descriptors(image.image_id).data[::12] for image in opened.read_all_images()
+                ]
+            kind, index = pycolmap.FeatureExtractorType.SIFT, pycolmap.VisualIndex.create(128, 64)
+            options = pycolmap.VisualIndex.BuildOptions(
+                num_visual_words=num_words, num_iterations=10, num_rounds=1
+            )
+            index.build(options, pycolmap.FeatureDescriptorsFloat(kind, np.vstack(parts).astype(np.float32)))
+            index.write(path)
+        return path
+
     @staticmethod
     def show_one_place(name1, name2):
         scenes = {name.split("/")[0] for name in (name1, name2)}

@@ -64,10 +64,12 @@ def score_model(path, images, poses=None, *, seed=0, names=None):
         priors = dict(zip(database.images, Positions.of(database.images.values()).in_metres(), strict=True))
     model = max(models.values(), key=lambda model: model.num_reg_images())
     posed = [image for image in model.images.values() if image.has_pose]
+    tracks = [length for point in model.points3D.values() if (length := point.track.length()) >= 3]
     score = {
         "models": len(models),
         "registered": len(posed),
-        "points": sum(point.track.length() >= 3 for point in model.points3D.values()),
+        "points": len(tracks),
+        "observations": sum(tracks),
     }
     located = [image for image in posed if np.isfinite(priors[image.image_id]).all()]
     if len(located) >= 3:

@@ -7,7 +7,6 @@ import itertools
 import time
 
 import numpy as np
-import pycolmap
 
 import colmap_plugins as cp
 from colmap_plugins.graph import normalized_mutual_information
@@ -62,21 +61,8 @@ def adding(scenes, photos):
 
 def against_vocabulary_tree(scenes, photos):
     part = [photos[k] for k in sorted(np.random.default_rng(0).permutation(len(photos))[:PART])]
-    source, tree = scenes.combine("part", part)[0], scenes.work / "tree.bin"
-    if not tree.exists():
-        with pycolmap.Database.open(scenes.fresh_copy(source)) as database:
-            sample = np.vstack(
-                [database.read_descriptors(i.image_id).data[::12] for i in database.read_all_images()]
-            )
-        index = pycolmap.VisualIndex.create(128, 64)
-        descriptors = pycolmap.FeatureDescriptorsFloat(
-            pycolmap.FeatureExtractorType.SIFT, sample.astype(np.float32)
-        )
-        index.build(
-            pycolmap.VisualIndex.BuildOptions(num_visual_words=WORDS, num_iterations=10, num_rounds=1),
-            descriptors,
-        )
-        index.write(tree)
+    source = scenes.combine("part", part)[0]
+    tree = scenes.vocabulary_tree(source, WORDS)
     reference = scenes.fresh_copy(source, "tree")
     # An alarm ends stock early, if asked to. What it has committed by then stays.
     alarm = f"import os, threading; t = threading.Timer({scenes.patience}, os._exit, [0]); t.daemon = True"

@@ -1,0 +1,15 @@
+from .capture import loop_closures as loop_closures
+from .capture import near_duplicates as near_duplicates
+from .loading import image_graph as image_graph
+from .partitions import normalized_mutual_information as normalized_mutual_information
+from .partitions import partition_entropy as partition_entropy
+from .spectral import algebraic_connectivity as algebraic_connectivity
+from .spectral import weakest_cut as weakest_cut
+from .structure import articulation_points as articulation_points
+from .structure import bridges as bridges
+from .structure import communities as communities
+from .structure import components as components
+from .structure import covering_images as covering_images
+from .structure import isolated_images as isolated_images
+from .structure import maximum_spanning_tree as maximum_spanning_tree
+from .structure import weak_images as weak_images
