@@ -1,5 +1,7 @@
 """How much memory features may take, and an order of pairs that loads each image few times."""
 
+import math
+
 import cachetools
 import numpy as np
 
@@ -12,11 +14,14 @@ _DERIVED_BYTES_PER_FEATURE = 290  # hash tables and keypoint frames
 _SKETCHED_FEATURES, _BYTES_PER_SKETCHED_FEATURE = 4096, 168  # for the pruner
 _BYTES_PER_IMAGE = 4096
 _PROCESSOR_CACHE_IMAGES = 4
+_FEW_FEATURES, _BYTES_FOR_FEW_FEATURES = 50_000, 2**27
 
 
-def cache_limit(options: MatchOptions) -> int:
+def cache_limit(options: MatchOptions, num_features: float = math.inf) -> int:
     if options.memory is not None:
         return parse_size(options.memory)
+    if num_features < _FEW_FEATURES:  # asking the system would take a noticeable part of such a run
+        return _BYTES_FOR_FEW_FEATURES
     return int(DEFAULT_SHARE * available_memory())
 
 

@@ -108,8 +108,8 @@ def principal_components(
     mean = sample.sum(axis=0, dtype=np.float64) / max(len(sample), 1)
     if len(sample) < _MIN_TRAINING_SIZE:
         return mean, np.ones(length), orthogonal_directions(rng, length, length)
-    centred = sample - mean
-    variances, components = np.linalg.eigh(centred.T @ centred / len(sample))
+    centred = sample - mean.astype(np.float32)
+    variances, components = np.linalg.eigh((centred.T @ centred).astype(np.float64) / len(sample))
     return mean, variances[::-1].clip(1e-6 * variances[-1] + 1e-12), components[:, ::-1]
 
 

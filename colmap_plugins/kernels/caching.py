@@ -28,6 +28,7 @@ def enable_caching(kernel: Any) -> None:
 
 @functools.cache
 def _digest_of_sources() -> bytes:
+    """Of every file that defines or imports compiled code."""
     sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/*.py")))
     return hashlib.sha256(b"".join(each for each in sources if b"colmap_plugins.kernels" in each)).digest()
 

@@ -96,7 +96,7 @@ class _Run:
         self.is_matching = False
         self.collection = DatabaseCollection(
             database,
-            cache_limit(options),
+            cache_limit(options, sum(image.num_features for image in database.images.values())),
             pruners=tuple(pruner.plugin for pruner in hooks["prune_pairs"]),
             on_read=self._poll,  # retrieval and pruning read images for a long time
         )
