@@ -50,7 +50,13 @@ for pair_id, inliers in zip(*db.read_two_view_geometry_num_inliers()):
     graph.add_edge(*map(names.get, pycolmap.pair_id_to_image_pair(pair_id)), weight=inliers)
 """.strip()
 STOCK_ANALYSES = """
-list(nx.bridges(graph)), list(nx.articulation_points(graph)), nx.community.louvain_communities(graph, seed=0)
+matches = dict(zip(*db.read_num_matches()))
+for pair_id, geometry in zip(*db.read_two_view_geometries()):
+    if inliers := len(geometry.inlier_matches):
+        graph.add_edge(*map(names.get, pycolmap.pair_id_to_image_pair(pair_id)), inliers=inliers, linked=True,
+            matches=matches[pair_id], config=geometry.config.name, bridge=False, loop_closure=False)
+nx.set_edge_attributes(graph, dict.fromkeys(nx.bridges(graph), True), 'bridge')
+list(nx.articulation_points(graph)), nx.community.louvain_communities(graph, seed=0)
 for part in nx.connected_components(graph):
     len(part) > 2 and nx.fiedler_vector(graph.subgraph(part), method='lobpcg')
 nx.write_graphml(graph, '{}.graphml')
@@ -167,7 +173,7 @@ def graphs(inputs):
             call("image_graph"),
             script(STOCK_GRAPH),
         )
-        label = f"`graph`, {label}, beside their bridges, communities and cuts"
+        label = f"`graph`, {label}, beside the same export by pycolmap and NetworkX"
         yield Case(
             label, database, command("graph", "--output", "{}.graphml"), script(STOCK_GRAPH + STOCK_ANALYSES)
         )

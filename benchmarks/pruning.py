@@ -1,4 +1,4 @@
-"""The learned pruner on all pairs of all scenes: its speed-up, and the edges that it keeps.
+"""The early stop and the learned pruner on all pairs of all scenes: their times, and the edges kept.
 
 Then, on a random sample of the pairs, edges kept against time beside two simpler scores, and models trained
 on one scene and used on the others. Prints tables and draws --plot.
@@ -60,19 +60,19 @@ def main():
     options = arguments.parse_args()
     scenes = Scenes(options)
     source = scenes.combine("mixed", scenes.photos())[0]
-    header("Pruner", "Seconds", "Pairs matched", *(f"Edges kept, {name}" for name in STRENGTHS))
-    whole, pruned = scenes.fresh_copy(source, "whole"), scenes.fresh_copy(source)
-    for pruner, path in ("none", whole), ("learned", pruned):
-        run = ours(path, "--pairs", "exhaustive", "--pruner", pruner)
-        truth, found = read_inliers(whole), read_inliers(path)
+    header("Flags", "Seconds", "Pairs matched", *(f"Edges kept, {name}" for name in STRENGTHS))
+    full, whole, pruned = (scenes.fresh_copy(source, label) for label in ("full", "whole", "pruned"))
+    for flags, path in (
+        ("--set early_stop=false", full),
+        ("--pruner none", whole),
+        ("--pruner learned", pruned),
+    ):
+        run = ours(path, "--pairs", "exhaustive", *flags.split())
+        truth, found = read_inliers(full), read_inliers(path)
         pairs, inliers = np.array(list(truth)), np.array(list(truth.values()))
-        row(
-            pruner,
-            f"{run.seconds:.1f}",
-            len(found),
-            *recalls(inliers, np.array([pair in found for pair in truth])),
-        )
-    whole = whole.replace(scenes.work / "exhaustive-mixed.db")
+        is_kept = np.array([bool(found.get(pair)) for pair in truth])
+        row(f"`{flags}`", f"{run.seconds:.1f}", len(found), *recalls(inliers, is_kept))
+    whole = full.replace(scenes.work / "exhaustive-mixed.db")
 
     chosen = np.sort(np.random.default_rng(1).permutation(len(pairs))[:SAMPLE])
     share, pairs, inliers = len(chosen) / len(pairs), pairs[chosen], inliers[chosen]

@@ -71,11 +71,11 @@ class Scenes:
         return path, dict(zip(names, originals, strict=True))
 
     def exhaustive(self, label, photos):
-        """These photos with all pairs matched by us."""
+        """These photos with all pairs matched by us, none of them cut short."""
         path = self.work / f"exhaustive-{label}.db"
         if not path.exists():
             copy = self.fresh_copy(self.combine(label, photos)[0])
-            cp.match(copy, pairs="exhaustive")
+            cp.match(copy, pairs="exhaustive", early_stop=False)
             copy.rename(path)
         return path
 

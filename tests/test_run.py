@@ -12,6 +12,7 @@ import pytest
 import colmap_plugins as cp
 from colmap_plugins.database import Database
 from colmap_plugins.reconstruction.demo import render_scene
+from colmap_plugins.reconstruction.mapping import map_images
 
 import synthetic
 
@@ -61,6 +62,22 @@ def test_added_photos_join_the_camera_and_unreadable_ones_are_named(scene, tmp_p
     )
     assert len(synthetic.query(tmp_path / "database.db", "SELECT * FROM cameras")) == 1
     assert "broken.jpg" in caplog.text and "notes.txt" not in caplog.text
+
+
+def test_a_walk_straight_ahead_is_mapped(tmp_path):
+    rng = np.random.default_rng(0)
+    points = rng.uniform([-4, -3, 3], [4, 3, 14], (1500, 3))
+    descriptors, views = synthetic.sift_like(synthetic.random_appearance(rng, len(points))), []
+    for step in range(6):
+        local = points - [0, 0, 0.5 * step]
+        pixels = synthetic.FOCAL * local[:, :2] / local[:, 2:] + [synthetic.WIDTH / 2, synthetic.HEIGHT / 2]
+        seen = np.flatnonzero(((pixels > 0) & (pixels < [synthetic.WIDTH, synthetic.HEIGHT])).all(axis=1))
+        keypoints = (pixels[seen] + rng.normal(0, 0.2, (len(seen), 2))).astype("f4")
+        views.append(synthetic.View(f"{step}.jpg", keypoints, descriptors[seen], seen))
+    summary = cp.match(database := synthetic.write_database(tmp_path / "walk.db", views))
+    assert not pycolmap.incremental_mapping(shutil.copy(database, tmp_path / "copy.db"), tmp_path, tmp_path)
+    models = map_images(database, tmp_path, tmp_path / "sparse", cp.MatchOptions(), summary, show=False)
+    assert [model.num_images for model in models] == [6]
 
 
 def test_masks_keep_features_out(scene, tmp_path):
