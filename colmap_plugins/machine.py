@@ -1,4 +1,4 @@
-"""The processors and memory that this process may use."""
+"""The processors, memory and GPU that this process may use."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,13 @@ from pathlib import Path
 
 def available_processors() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def has_gpu() -> bool:
+    """Whether pycolmap can extract on one. Its CUDA build would try, and fail, on a machine without."""
+    import pycolmap
+
+    return bool(pycolmap.has_cuda and pycolmap.get_num_cuda_devices())
 
 
 def available_memory() -> int:

@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,7 +51,9 @@ def test_too_little_to_learn_from_means_no_pruning(database):
     assert (summary.num_pruned, summary.num_verified) == (0, 15)
 
 
-def test_a_saved_model_prunes_another_collection(tmp_path, model):
+@pytest.mark.parametrize("stored", [None, "pruner-v1.npz"])  # trained as `model` is, by release 0.1.0
+def test_a_saved_model_prunes_another_collection(tmp_path, model, stored):
+    model = Path(__file__).with_name("data") / stored if stored else model
     path = synthetic.write_database(tmp_path / "d.db", scenes(50, 8, 5))
     whole = shutil.copy(path, tmp_path / "whole.db")
     cp.match(whole)

@@ -80,6 +80,16 @@ def test_a_walk_straight_ahead_is_mapped(tmp_path):
     assert [model.num_images for model in models] == [6]
 
 
+def test_a_cuda_build_without_a_gpu_extracts_on_the_cpu(scene, tmp_path, monkeypatch):
+    devices, extract = [], pycolmap.extract_features
+    monkeypatch.setattr(pycolmap, "has_cuda", True)
+    monkeypatch.setattr(pycolmap, "get_num_cuda_devices", lambda: 0, raising=False)
+    monkeypatch.setattr(
+        pycolmap, "extract_features", lambda *given: (devices.append(given[-1]), extract(*given))
+    )
+    assert cp.run(scene[0], tmp_path, **QUICK).models and devices == [pycolmap.Device.cpu]
+
+
 def test_masks_keep_features_out(scene, tmp_path):
     mask = np.full((480, 640), 255, np.uint8)
     mask[:, :200] = 0

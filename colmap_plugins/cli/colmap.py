@@ -44,7 +44,11 @@ class ColmapGroup(click.Group):
 def _version_banner() -> str:
     if colmap := find_colmap():
         return read_help(colmap).partition("\n\n")[0]
-    return f"COLMAP {importlib.metadata.version('pycolmap')} -- through pycolmap"
+    try:
+        version = importlib.metadata.version("pycolmap")
+    except importlib.metadata.PackageNotFoundError:  # it is pycolmap-cuda12, or built from source
+        version = importlib.import_module("pycolmap").__version__
+    return f"COLMAP {version} -- through pycolmap"
 
 
 def _matcher_command(name: str) -> click.Command:

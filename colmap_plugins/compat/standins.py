@@ -14,7 +14,7 @@ import pycolmap
 from colmap_plugins.compat.spellings import LOG_FLAGS, Setting, read_flags, require
 from colmap_plugins.database.layouts import check_writable_by_pycolmap, readable_by_pycolmap
 from colmap_plugins.errors import InputError
-from colmap_plugins.machine import available_processors
+from colmap_plugins.machine import available_processors, has_gpu
 from colmap_plugins.scene.lists import ListFile
 
 logger = logging.getLogger(__name__)
@@ -60,8 +60,8 @@ def feature_extractor(arguments: Sequence[str]) -> None:
     settings = _apply(arguments, fields, others)
     if extraction.type != pycolmap.FeatureExtractorType.SIFT:
         raise InputError(f"--FeatureExtraction.type {extraction.type.name} needs COLMAP itself, with ONNX")
-    if extraction.use_gpu and not pycolmap.has_cuda:
-        logger.warning("This pycolmap has no CUDA, so it extracts on the CPU.")
+    if extraction.use_gpu and not has_gpu():
+        logger.warning("pycolmap has no CUDA or finds no GPU, so it extracts on the CPU.")
         extraction.use_gpu = False
     database, images = require(settings, "database_path"), _folder(settings, "image_path")
     check_writable_by_pycolmap(database)

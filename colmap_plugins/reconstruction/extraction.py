@@ -10,6 +10,7 @@ import pycolmap
 from colmap_plugins.database import Database
 from colmap_plugins.database.layouts import check_writable_by_pycolmap
 from colmap_plugins.errors import InputError
+from colmap_plugins.machine import has_gpu
 from colmap_plugins.options import did_you_mean
 from colmap_plugins.progress import progress_bar
 
@@ -74,10 +75,11 @@ def extract(
         pycolmap.Database.open(database).close()
         pycolmap.import_images(database, images, mode, names, reader)
         imported = set(_contents(database, with_features=False)[0])
+        device = pycolmap.Device.cuda if has_gpu() else pycolmap.Device.cpu
         size = _IMAGES_PER_THREAD * extraction["num_threads"]
         for start in range(0, len(names), size):
             if batch := [name for name in names[start : start + size] if name in imported]:
-                pycolmap.extract_features(database, images, batch, mode, reader, extraction)
+                pycolmap.extract_features(database, images, batch, mode, reader, extraction, device)
             progress.done = start + size
     if failed := sorted(set(names) - imported):
         cause = "unreadable, without a mask, or of another size than the shared camera"
