@@ -14,8 +14,9 @@ from threadpoolctl import threadpool_limits
 import colmap_plugins as cp
 from colmap_plugins.database import Database
 from colmap_plugins.pipeline.collection import DatabaseCollection
+from colmap_plugins.similarity.describer import PairDescriber
 from colmap_plugins.similarity.model import PrunerModel
-from colmap_plugins.similarity.training import PairDescriber, train_on_stored
+from colmap_plugins.similarity.training import train_on_stored
 
 from measuring import header, ours, row
 from scenes import Scenes, parser

@@ -86,3 +86,14 @@ def test_extreme_keypoints(sizes, scalings, options, calibrated):
             rows = view.keypoints[:: 1 if is_for_all else 3]
             rows[:, column] = (rows[:, column] * factor).clip(-9e6, 9e6)
     run_and_check(views, options, calibrated=calibrated)
+
+
+@settings(max_examples=20)
+@given(st.integers(1000, 1100), st.sampled_from([1, 3, 50, 2000]), st.sampled_from([0, 1, 1e-30, 5e3]))
+def test_extreme_features_in_the_early_stop(size, num_distinct, factor):
+    views = [synthetic.orbit(1, 10, clutter=size, seed=seed)[0] for seed in range(2)]
+    for view in views:
+        view.descriptors = view.descriptors[np.arange(len(view.descriptors)) % num_distinct]
+        view.keypoints[::2] *= factor
+    views[1].name = "other.jpg"
+    run_and_check(views, {})

@@ -7,8 +7,9 @@ import numpy as np
 
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.scene.components import merge_components
+from colmap_plugins.similarity.describer import PairDescriber
 from colmap_plugins.similarity.model import PrunerModel
-from colmap_plugins.similarity.training import Examples, PairDescriber, pair_lots
+from colmap_plugins.similarity.training import Examples, pair_lots
 from colmap_plugins.types import Collection, Outcome, Status
 
 _AUDIT_SHARE = 0.005  # of rejected pairs are tried all the same
