@@ -54,7 +54,7 @@ matches = dict(zip(*db.read_num_matches()))
 for pair_id, geometry in zip(*db.read_two_view_geometries()):
     if inliers := len(geometry.inlier_matches):
         graph.add_edge(*map(names.get, pycolmap.pair_id_to_image_pair(pair_id)), inliers=inliers, linked=True,
-            matches=matches[pair_id], config=geometry.config.name, bridge=False, loop_closure=False)
+            matches=matches[pair_id], config=int(geometry.config), bridge=False, loop_closure=False)
 nx.set_edge_attributes(graph, dict.fromkeys(nx.bridges(graph), True), 'bridge')
 list(nx.articulation_points(graph)), nx.community.louvain_communities(graph, seed=0)
 for part in nx.connected_components(graph):
