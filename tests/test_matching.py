@@ -144,6 +144,27 @@ def test_frames_that_do_not_fit_are_refused():
         match_cascade(index, index, frames=(np.zeros((5, 6)), np.zeros((4, 6))))
 
 
+@given(st.integers(0, 700), st.sampled_from([5, 32, 128, 200]), st.booleans(), st.integers(1, 12))
+def test_the_tables_hold_the_signs_of_the_projections(size, length, as_floats, num_tables):
+    rng = np.random.default_rng(size)
+    descriptors = rng.normal(size=(size, length)) if as_floats else rng.integers(0, 256, (size, length), "u1")
+    hasher = Hasher.train(descriptors)
+    index = hasher.index(descriptors, num_tables)
+    values = (index.descriptors[:, :length] - 128.0) / index.unit if as_floats else descriptors.astype(float)
+    projected = values @ hasher.projection - hasher.projected_mean
+    codes = np.packbits(projected[:, :128] > 0, axis=1, bitorder="little").view("u4")
+    key_signs = (projected[:, 128:] @ hasher.key_hyperplanes > 0).reshape(size, 12, 12)[:, : index.key_bits]
+    assert len(index.planes) == num_tables
+    for table, (planes, offsets) in enumerate(zip(index.planes, index.offsets, strict=True)):
+        features, keys = planes[4, :size], key_signs[:, :, table] @ 2 ** np.arange(index.key_bits)[::-1]
+        assert sorted(features) == list(range(size))
+        # A projection near zero may round either way.
+        assert np.sum(codes[features] != planes[:4, :size].T) <= 0.01 * size
+        assert (
+            np.sum(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)) != keys[features]) <= 0.01 * size
+        )
+
+
 def test_identical_descriptors_are_ambiguous():
     same = np.full((5000, 128), 45, np.uint8)
     assert not len(cascade(same, same).indices)

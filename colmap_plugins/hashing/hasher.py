@@ -8,18 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from colmap_plugins.errors import InputError
-from colmap_plugins.kernels import kernel
+from colmap_plugins.hashing.tables import CODE_BITS, build_tables
 from colmap_plugins.kernels.lanes import DISTANCE_BLOCK, INDEX_MASK, NUM_LANES
 
 NUM_TABLES = 12
 BYTE_NORM = 512.0  # of COLMAP's uint8 descriptors
-CODE_BITS = 128
 KEY_BITS = 12
 BUCKET_SIZE = 24  # an image uses as many key bits as bring its mean bucket under this
 _CODE_COMPONENTS = 96
-_KEY_COMPONENTS = 16
+_KEY_COMPONENTS = NUM_LANES
 _MIN_TRAINING_SIZE = 1000
-_CACHED_ROWS = 1024  # projected at once, so that the intermediate arrays stay in the processor's cache
 
 
 class HashIndex(NamedTuple):
@@ -45,7 +43,8 @@ class Hasher:
         arrays = self.projection, self.projected_mean, self.key_hyperplanes
         size = CODE_BITS + len(self.key_hyperplanes)
         shapes = (len(self.projection), size), (size,), (size - CODE_BITS, KEY_BITS * NUM_TABLES)
-        if [(array.shape, array.dtype) for array in arrays] != [(shape, np.float32) for shape in shapes]:
+        fits = [(array.shape, array.dtype) for array in arrays] == [(shape, np.float32) for shape in shapes]
+        if not fits or len(self.key_hyperplanes) > _KEY_COMPONENTS:
             raise InputError("the hash functions' arrays do not fit one another")
 
     @classmethod
@@ -71,29 +70,32 @@ class Hasher:
             float(127 / max(np.abs(sample).max(initial=0), 4 / np.sqrt(len(mean)))),
         )
 
-    def index(self, descriptors: np.ndarray) -> HashIndex:
-        """Index (N, D) uint8 or float descriptors."""
+    def index(self, descriptors: np.ndarray, num_tables: int = NUM_TABLES) -> HashIndex:
+        """Index (N, D) uint8 or float descriptors, in up to NUM_TABLES tables."""
         values = comparable(descriptors)
         if values.shape[1] != len(self.projection):
             raise InputError(f"descriptors have {values.shape[1]} columns, not {len(self.projection)}")
         key_bits = min((len(values) // BUCKET_SIZE).bit_length(), KEY_BITS)
-        codes = np.empty((len(values), CODE_BITS // 8), np.uint8)
-        key_signs = np.empty((len(values), key_bits * NUM_TABLES), np.bool_)
-        for start in range(0, len(values), _CACHED_ROWS):
-            rows = slice(start, start + _CACHED_ROWS)
-            projected = values[rows].astype(np.float32, copy=False) @ self.projection
-            projected -= self.projected_mean
-            codes[rows] = np.packbits(projected[:, :CODE_BITS] > 0, axis=1)
-            key_signs[rows] = projected[:, CODE_BITS:] @ self.key_hyperplanes[:, : key_signs.shape[1]] > 0
-        planes, offsets = _sort_into_buckets(codes.view(np.uint32), key_signs, key_bits)
-        unit = BYTE_NORM
+        unit, projection, mean = BYTE_NORM, self.projection, self.projected_mean
         if values.dtype != np.uint8:
             unit = self.float_scale
             values = np.clip(values * unit + 128.5, 0, 255).astype(np.uint8)
+            mean = (mean * unit + 128 * projection.sum(axis=0)).astype(np.float32)
         if padding := -values.shape[1] % DISTANCE_BLOCK:
             values = np.pad(values, ((0, 0), (0, padding)))
         values = np.ascontiguousarray(values).view()
         values.flags.writeable = False  # kernels are compiled once per kind of array
+        missing = _KEY_COMPONENTS - len(self.key_hyperplanes)  # in descriptors shorter than that
+        key_planes = np.zeros((_KEY_COMPONENTS, NUM_TABLES, NUM_LANES), np.float32)
+        by_table = self.key_hyperplanes.reshape(-1, KEY_BITS, NUM_TABLES).transpose(0, 2, 1)
+        key_planes[: len(by_table), :, -KEY_BITS:] = by_table[:, :, ::-1]
+        planes, offsets = build_tables(
+            values,
+            np.ascontiguousarray(np.pad(projection, ((0, 0), (0, missing)))),
+            np.pad(mean, (0, missing)),
+            key_planes[:, :num_tables].reshape(_KEY_COMPONENTS, -1).copy(),
+            key_bits,
+        )
         return HashIndex(values, planes, offsets, key_bits, unit)
 
 
@@ -132,28 +134,3 @@ def comparable(descriptors: np.ndarray) -> np.ndarray:
     if not np.isfinite(norms).all():
         raise InputError("descriptors hold NaN or infinite values")
     return values / np.maximum(norms, 1e-20)
-
-
-@kernel
-def _sort_into_buckets(codes: np.ndarray, signs: np.ndarray, key_bits: int) -> tuple[np.ndarray, np.ndarray]:
-    """A counting sort by key. Any prefix of a key is then a contiguous bucket too."""
-    size = len(codes)
-    planes = np.zeros((NUM_TABLES, 5, size + NUM_LANES), np.uint32)
-    offsets = np.zeros((NUM_TABLES, (1 << key_bits) + 1), np.int32)
-    keys = np.empty(size, np.int32)
-    for table in range(NUM_TABLES):
-        for feature in range(size):
-            key = 0
-            for bit in range(key_bits):
-                key = 2 * key + signs[feature, bit * NUM_TABLES + table]
-            keys[feature] = key
-            offsets[table, key] += 1
-        for key in range(1 << key_bits):
-            offsets[table, key + 1] += offsets[table, key]
-        for feature in range(size - 1, -1, -1):
-            offsets[table, keys[feature]] -= 1
-            position = offsets[table, keys[feature]]
-            for word in range(4):
-                planes[table, word, position] = codes[feature, word]
-            planes[table, 4, position] = feature
-    return planes, offsets

@@ -40,6 +40,8 @@ def match_cascade(
     """
     if index1.descriptors.shape[1] != index2.descriptors.shape[1] or index1.unit != index2.unit:
         raise InputError("the two images have different kinds of descriptors")
+    if not len(index1.planes) == len(index2.planes) >= NUM_FIRST_TABLES:
+        raise InputError(f"the two images need the same number of hash tables, at least {NUM_FIRST_TABLES}")
     key_bits, squared_rules = min(index1.key_bits, index2.key_bits), rules.squared(index1.unit)
     sizes = len(index1.descriptors), len(index2.descriptors)
     if gate is not None:

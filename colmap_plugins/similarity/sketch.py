@@ -52,12 +52,11 @@ class Correspondences(NamedTuple):
 def make_sketch(features: Features, hasher: Hasher, size: int) -> Sketch:
     assert features.descriptors is not None
     rows = largest_features(features.keypoints, size)
-    index = hasher.index(features.descriptors[rows])
-    num_tables = max(size // _FEATURES_PER_TABLE, _MIN_TABLES)
+    index = hasher.index(features.descriptors[rows], max(size // _FEATURES_PER_TABLE, _MIN_TABLES))
     pooled = index.descriptors.reshape(len(rows), APPEARANCE_LENGTH, -1)
     return Sketch(
-        index.planes[:num_tables].copy(),
-        index.offsets[:num_tables].copy(),
+        index.planes,
+        index.offsets,
         keypoint_frames(features.keypoints[rows]),
         (np.einsum("nak->na", pooled, dtype=np.uint16) // pooled.shape[2]).astype(np.uint8),
         index.key_bits,
