@@ -147,8 +147,9 @@ def test_frames_that_do_not_fit_are_refused():
 @given(st.integers(0, 700), st.sampled_from([5, 32, 128, 200]), st.booleans(), st.integers(1, 12))
 def test_the_tables_hold_the_signs_of_the_projections(size, length, as_floats, num_tables):
     rng = np.random.default_rng(size)
-    descriptors = rng.normal(size=(size, length)) if as_floats else rng.integers(0, 256, (size, length), "u1")
-    hasher = Hasher.train(descriptors)
+    shape = 50 + size, length
+    drawn = rng.normal(size=shape) if as_floats else rng.integers(0, 256, shape, "u1")
+    hasher, descriptors = Hasher.train(drawn[:50]), drawn[50:]
     index = hasher.index(descriptors, num_tables)
     values = (index.descriptors[:, :length] - 128.0) / index.unit if as_floats else descriptors.astype(float)
     projected = values @ hasher.projection - hasher.projected_mean
