@@ -72,7 +72,9 @@ def test_a_killed_mining_run_resumes_to_the_same_tables(tmp_path):
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_commits_and_exits_while_a_plugin_is_still_busy(database, tmp_path, kind):
     slow = sleeper(tmp_path, "0.6 if features2.image.image_id < 4 else 600")
-    with start(database, "--plugin", slow, "--threads", 1, "--set", "lock_timeout=5") as process:
+    flags = "--plugin", slow, "--threads", 1, "--set", "lock_timeout=5"
+    # A shell's background jobs ignore SIGINT, and so would their children.
+    with start(database, *flags, preexec_fn=lambda: signal.signal(kind, signal.SIG_DFL)) as process:
         wait_for_more_than(0, database, process)
         time.sleep(2)
         process.send_signal(kind)
@@ -182,7 +184,7 @@ def test_damaged_databases_never_make_a_kernel_leave_its_arrays(tmp_path):
         Path(__file__).with_name("damage.py"),
     ]
     result = subprocess.run(words, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0 and "3 passed" in result.stdout, result.stdout[-4000:]
+    assert result.returncode == 0 and "4 passed" in result.stdout, result.stdout[-4000:]
 
 
 def test_the_cache_keeps_its_limit_and_the_order_loads_each_image_few_times(tmp_path):
