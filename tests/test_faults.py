@@ -27,6 +27,8 @@ from synthetic import pair_tables, query
 
 def start(*arguments, **settings):
     words = [sys.executable, "-m", "colmap_plugins", "match", *map(str, arguments)]
+    # A shell's background jobs ignore SIGINT, and so would their children.
+    settings.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     return subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **settings)
 
 
@@ -72,9 +74,7 @@ def test_a_killed_mining_run_resumes_to_the_same_tables(tmp_path):
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_commits_and_exits_while_a_plugin_is_still_busy(database, tmp_path, kind):
     slow = sleeper(tmp_path, "0.6 if features2.image.image_id < 4 else 600")
-    flags = "--plugin", slow, "--threads", 1, "--set", "lock_timeout=5"
-    # A shell's background jobs ignore SIGINT, and so would their children.
-    with start(database, *flags, preexec_fn=lambda: signal.signal(kind, signal.SIG_DFL)) as process:
+    with start(database, "--plugin", slow, "--threads", 1, "--set", "lock_timeout=5") as process:
         wait_for_more_than(0, database, process)
         time.sleep(2)
         process.send_signal(kind)
