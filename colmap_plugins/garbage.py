@@ -1,4 +1,4 @@
-"""Sparing the garbage collector work that would take a tenth of a small run."""
+"""Sparing the garbage collector its passes over the many objects that importing Numba makes."""
 
 import gc
 from collections.abc import Iterator

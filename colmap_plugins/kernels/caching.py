@@ -1,7 +1,7 @@
 """Numba's cache of machine code, made quick to load and safe against edits.
 
 This is the only module that reaches into Numba's internals. Releases that it has not been tested with
-get Numba's own loading, which adds about a third of a second to each run.
+get Numba's own, slower loading.
 """
 
 import functools

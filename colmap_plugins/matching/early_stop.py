@@ -85,7 +85,7 @@ def _ratio_scores(
 
 @subroutine
 def _select(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`values[rows]`, which Numba takes seconds to compile."""
+    """`values[rows]`, without compiling Numba's general indexing."""
     selected = np.empty(len(rows), values.dtype)
     for k, row in enumerate(rows):
         selected[k] = values[row]

@@ -80,7 +80,7 @@ def extract(
         for start in range(0, len(names), size):
             if batch := [name for name in names[start : start + size] if name in imported]:
                 pycolmap.extract_features(database, images, batch, mode, reader, extraction, device)
-            progress.done = start + size
+            progress.advance(size)
     if failed := sorted(set(names) - imported):
         cause = "unreadable, without a mask, or of another size than the shared camera"
         logger.warning("Left out %d photos that are %s: %s", len(failed), cause, ", ".join(failed[:10]))

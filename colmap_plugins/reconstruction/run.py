@@ -79,7 +79,7 @@ def run(
     options = MatchOptions.create(
         **{name: value for name, value in arguments.items() if name not in RUN_ARGUMENTS}
     )
-    Hooks(load_plugins(arguments.get("plugins", ()), arguments.get("disable_plugins", ())))
+    Hooks(load_plugins(arguments.get("plugins", ()), arguments.get("disable_plugins", ()))).close()
     names = photo_names(images, masks)
     reader = reader_options(camera_model, masks)
     extraction = extraction_options(max_num_features, max_image_size, options.num_threads)

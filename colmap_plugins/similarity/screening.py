@@ -7,6 +7,7 @@ import numpy as np
 
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.scene.components import merge_components
+from colmap_plugins.scene.pairs import ImageRows
 from colmap_plugins.similarity.describer import PairDescriber
 from colmap_plugins.similarity.model import PrunerModel
 from colmap_plugins.similarity.training import Examples, pair_lots
@@ -24,8 +25,8 @@ class Screening:
         self._screens_all = options.prunes_every_pair
         self._model = self._given = PrunerModel.load(options.pruner_model) if options.pruner_model else None
         self._examples, self._next_training = Examples(), 0.0
-        self._ids = np.sort(list(collection.images))
-        self._labels = np.arange(len(self._ids))  # components, in the order of `_ids`
+        self._rows = ImageRows(sorted(collection.images))
+        self._labels = np.arange(len(self._rows))  # components, by row
         self._chances: dict[int, list[float]] = defaultdict(list)  # unlinked image: the best scores tried
         self._weights: dict[tuple[int, int], float] = {}  # of the pairs just passed, as examples
 
@@ -39,7 +40,7 @@ class Screening:
 
     def screen(self, pairs: np.ndarray) -> np.ndarray:
         """Which of (K, 2) image id pairs are worth matching."""
-        nodes = np.searchsorted(self._ids, pairs)
+        nodes = self._rows.of(pairs)
         # Mined pairs within a component mostly link, so screening them would cost more than it saves.
         screened = np.flatnonzero(
             self._screens_all | (self._labels[nodes[:, 0]] != self._labels[nodes[:, 1]])
@@ -65,7 +66,7 @@ class Screening:
     def _score(self, model: PrunerModel, pairs: np.ndarray) -> np.ndarray:
         """In the order given: that of the cache follows the free memory, and must decide no tie."""
         order, scores = self._collection.order_for_cache(pairs), np.full(len(pairs), -np.inf)
-        if not self._options.mines(len(self._ids)):  # mining looks for just the links that retrieval misses
+        if not self._options.mines(len(self._rows)):  # mining looks for just the links that retrieval misses
             order = order[self._describer.retrieval_scores(pairs[order]) >= model.min_retrieval_score]
         scores[order] = np.concatenate([[], *map(model.score, self._describer.describe(pairs[order]))])
         return scores
@@ -88,4 +89,4 @@ class Screening:
             if weight := self._weights.get(outcome[:2]):
                 self._examples.add(outcome, weight)
         links = np.array([outcome[:2] for outcome in tried if outcome.num_inliers], np.int64).reshape(-1, 2)
-        self._labels = merge_components(self._labels, np.searchsorted(self._ids, links))
+        self._labels = merge_components(self._labels, self._rows.of(links))
