@@ -7,6 +7,7 @@ import math
 import numbers
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -155,9 +156,9 @@ class MatchOptions:
 
 def _check_number(name: str, value: Any, low: float, high: float, *, whole: bool) -> None:
     kind: Any = numbers.Integral if whole else numbers.Real
-    if isinstance(value, kind) and math.isfinite(value) and low <= value <= high:
+    if isinstance(value, kind) and low <= value <= min(high, sys.float_info.max):
         return
-    bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+    bounds = f"of at least {low}, and finite" if high == math.inf else f"from {low} to {high}"
     raise InputError(f"{name} must be a {'whole ' if whole else ''}number {bounds}, not {value!r}")
 
 
@@ -169,7 +170,7 @@ def did_you_mean(name: str, known: Sequence[str]) -> str:
 
 def parse_size(size: int | str) -> int:
     """Bytes in a size such as 512M, 4 GB or 1.5GiB. Every unit is a power of 1024."""
-    found = re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmgt]?)(i?b)?\s*", str(size).lower())
+    found = re.fullmatch(r"\s*(\d{1,30}\.?\d*)\s*([kmgt]?)(i?b)?\s*", str(size).lower())
     num_bytes = int(float(found[1]) * 1024 ** " kmgt".index(found[2] or " ")) if found else 0
     if num_bytes < 2**20:
         raise InputError(f"memory must be a size of at least 1MiB, such as 4GiB, not {size!r}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -78,6 +79,13 @@ class Image:
     #: Images that a rig took at one moment share a frame. Both are None before COLMAP 3.12.
     frame_id: int | None = None
     rig_id: int | None = None
+    #: The name as stored. Where that is not UTF-8, `name` has U+FFFD for the other bytes.
+    name_bytes: bytes = field(default=b"", repr=False, compare=False)
+
+    @property
+    def file_name(self) -> str:
+        """The name under which the file system knows the photo."""
+        return os.fsdecode(self.name_bytes) if "\ufffd" in self.name and self.name_bytes else self.name
 
 
 @dataclass(eq=False)
@@ -212,6 +220,10 @@ class Collection(Protocol):
     @property
     def pruners(self) -> tuple[str, ...]:
         """The names of the plugins that may prune a pair."""
+
+    @property
+    def is_mining(self) -> bool:
+        """Whether the run's pairs are MatchMiner's, and none a user's. Known from the first batch on."""
 
     @property
     def capacity(self) -> int:

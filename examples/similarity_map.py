@@ -89,7 +89,7 @@ def main(folder, output, overwrite):
 
     images = [view for views in unseen for view in views[:: math.ceil(len(views) / MAPPED_VIEWS)]]
     canvas = draw_map(images, model.similarity_matrix(images))
-    with replacing(output) as scratch:
+    with replacing(output, overwrite=overwrite) as scratch:
         cv2.imencode(output.suffix, canvas[..., ::-1])[1].tofile(scratch)
     print(f"Wrote {output}")
 

@@ -96,7 +96,7 @@ def test_unique_prefixes_negative_values_and_empty_paths():
         ("--SiftMatching.max_error --SiftMatching.use_gpu 0", "--SiftMatching.max_error needs a value"),
         ("--SiftMatching.use_gpu maybe", "--SiftMatching.use_gpu: 'maybe'"),
         ("--SequentialMatching.overlap 0", "--SequentialMatching.overlap: overlap must be"),
-        ("--SiftMatching.max_error nan", "--SiftMatching.max_error: max_error must be"),
+        ("--SiftMatching.max_error nan", "--SiftMatching.max_error: nan is out of range"),
         ("--FeatureMatching.type SIFT_BRUTFORCE", "did you mean 'SIFT_BRUTEFORCE'"),
         ("--database_path my photos/d.db", "needs quotes"),
         ("--project_path missing.ini", "cannot be read"),

@@ -241,7 +241,7 @@ def test_pycolmap_maps_a_copy_of_an_older_database_and_continues_the_model(tmp_p
         ("mapper", "--database_path={0}/database.db --image_path={0} --output_path={0}", "made no model"),
         ("mapper", "--database_path={0}/missing.db --image_path={0} --output_path={0}", "does not exist"),
         ("mapper", "--Mapper.init_min_tri_angel=4", "did you mean 'Mapper.init_min_tri_angle'"),
-        ("bundle_adjuster", "--input_path={0} --output_path={0}", "bundle_adjuster: "),
+        ("bundle_adjuster", "--input_path={0} --output_path={0}", "holds no COLMAP model"),
         ("feature_extractor", "--FeatureExtraction.type=ALIKED_N32", "needs COLMAP itself"),
         ("feature_extractor", "--database_path={0}/new.db --image_path={0}/no", "not an existing folder"),
     ],

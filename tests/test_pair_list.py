@@ -94,9 +94,18 @@ def test_nothing_is_guessed(saved, names, line, message):
         read_pair_list(saved(line), images_named(*names))
 
 
-def test_utf16_is_refused_by_name(saved):
-    with pytest.raises(cp.InputError, match="UTF-8"):
-        read_pair_list(saved("a.jpg b.jpg\n", "utf-16"), IMAGES)
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_what_powershell_writes_is_read(saved, encoding):
+    text = "a.jpg b.jpg\r\nb.jpg day/é.jpg\r\n"
+    assert (read_pair_list(saved(text, encoding), IMAGES) == read_pair_list(saved(text), IMAGES)).all()
+
+
+@pytest.mark.parametrize(("encoding", "length"), [("cp1252", None), ("utf-16", -1), ("utf-8", -6)])
+def test_a_list_that_cannot_be_decoded_is_no_shorter_list(saved, encoding, length):
+    path = saved("a.jpg b.jpg\n" * 5000 + "b.jpg day/é.jpg\n", encoding)
+    path.write_bytes(path.read_bytes()[:length])
+    with pytest.raises(cp.InputError, match=r"list\.txt is not UTF-8 or UTF-16"):
+        read_pair_list(path, IMAGES)
 
 
 def test_an_empty_list_is_no_error(saved, database, caplog):
@@ -140,7 +149,11 @@ def test_listed_pairs_equal_pycolmaps(lines):
 
 def test_image_lists(saved, caplog):
     text = '\ufeffname\r\nmy photo (1).jpg\r\n\r\n"x,y.jpg"\r\nA.JPG,3\r\n'
-    assert read_image_list(saved(text), IMAGES) == ["my photo (1).jpg", "x,y.jpg", "a.jpg"]
+    assert read_image_list(saved(text), [image.name for image in IMAGES.values()]) == [
+        "my photo (1).jpg",
+        "x,y.jpg",
+        "a.jpg",
+    ]
     assert "line 1: the database has no image 'name'" in caplog.text
 
 

@@ -62,6 +62,7 @@ def graph(
         write = export.writer_for(output)
         check_output(output, overwrite=overwrite, inputs=[database])
     if lists:
+        lists = lists.resolve() if ".." in lists.parts else lists  # or the guards would look elsewhere
         export.check_list_folder(lists)
         check_output(lists, overwrite=overwrite or not any(lists.glob("*")), inputs=[database])
         if output and output.resolve().is_relative_to(lists.resolve()):
@@ -73,12 +74,11 @@ def graph(
             pairs = read_graph(opened, min_inliers=min_inliers, configs=configs or None, include_failed=True)
         click.echo(judge(analysis))
     if output:
-        with replacing(output) as scratch:
+        with replacing(output, overwrite=overwrite) as scratch:
             write(export.annotate(analysis, pairs), scratch)
         click.echo(f"\nWrote {count(len(pairs.edges), 'pair')} to {output}")
     if lists:
         parts = analysis.components if by == "component" else analysis.communities
         groups = [part for part in parts if len(part) > 1]
-        with replacing(lists) as scratch:
-            export.write_image_lists(groups, scratch, by)
+        export.write_image_lists(groups, lists, by)
         click.echo(f"\nWrote {count(len(groups), 'image list')} to {lists}")

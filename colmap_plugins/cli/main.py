@@ -1,6 +1,7 @@
 """The `colmap-plugins` command."""
 
 import gc
+import io
 import logging
 import os
 import signal
@@ -34,6 +35,9 @@ def cli() -> None:
 
 
 def main() -> None:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # a name may lie outside the console's code page
+            stream.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("colmap_plugins").setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

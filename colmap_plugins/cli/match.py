@@ -28,11 +28,11 @@ def match(database: Path, as_json: bool, **flags: Any) -> None:
 
 
 def print_result(summary: Summary, is_dry_run: bool, as_json: bool) -> None:
-    """A dry run's standard output is a pair list that reads back."""
+    """A dry run's standard output is a pair list that reads back, so it is UTF-8 in any locale."""
     if is_dry_run and not as_json:
         from colmap_plugins.scene.lists import format_pairs
 
-        click.echo("".join(format_pairs(summary.planned_pairs)), nl=False)
+        click.echo("".join(format_pairs(summary.planned_pairs)).encode(), nl=False)
         click.echo(
             f"{len(summary.planned_pairs):,} pairs, of which {summary.num_stored:,} are finished.", err=True
         )

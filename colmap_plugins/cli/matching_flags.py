@@ -76,6 +76,10 @@ def _parse_setting(setting: str) -> tuple[str, Any]:
     kind = {"bool": click.BOOL, "int": click.INT, "float": click.FLOAT}.get(
         annotations[name].removesuffix(" | None")
     )
+    if not text.strip():  # which click would take for false
+        raise InputError(
+            f"--set {setting} needs a value, as in {name}={'true' if kind is click.BOOL else 'VALUE'}"
+        )
     try:
         return name, kind.convert(text, None, None) if kind else text
     except click.BadParameter as error:

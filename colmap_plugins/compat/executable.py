@@ -16,6 +16,7 @@ from colmap_plugins.errors import InputError
 logger = logging.getLogger(__name__)
 COLMAP_VARIABLE = "COLMAP_PLUGINS_COLMAP"
 SHIM_MARK = "Made by colmap-plugins shim."
+_MAX_LAUNCHER_BYTES = 2**18  # on Windows the shim is a small program that ends in our script
 # The programs that a command has been handed to. One that leads back here is not asked again.
 _VISITED_VARIABLE = "_COLMAP_PLUGINS_VISITED"
 _OTHER_SPELLING = RENAMED | {new: old for old, new in RENAMED.items()}
@@ -42,7 +43,8 @@ def find_colmap() -> str | None:
 
 def _is_shim(path: str) -> bool:
     with Path(path).open("rb") as file:
-        return SHIM_MARK.encode() in file.read(200)
+        head = file.read(_MAX_LAUNCHER_BYTES)
+    return SHIM_MARK.encode() in head[:200] or b"from colmap_plugins.cli.main import" in head
 
 
 def read_help(colmap: str, *command: str) -> str:

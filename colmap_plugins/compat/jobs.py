@@ -22,17 +22,20 @@ logger = logging.getLogger(__name__)
 def match_pairs(database: str, *, query_list: str | None = None, **arguments: Any) -> Summary:
     if query_list:
         with Database(database) as opened:
-            arguments = {"query_images": read_image_list(query_list, opened.images)} | arguments
+            names = [image.name for image in opened.images.values()]
+        arguments = {"query_images": read_image_list(query_list, names)} | arguments
     return match(database, **arguments)
 
 
 def verify_stored(database: str, **arguments: Any) -> Summary:
-    """Verify the stored matches that have no inliers yet, including those that failed before."""
+    """Verify the stored matches that have no inliers yet: also failed ones, but no removed look-alikes."""
     if arguments.get("reverify") or arguments.get("rematch"):
         return match(database, pairs="matched", **arguments)
     with Database(database) as opened:
-        matched = list(opened.stored_pairs("matches", min_rows=1))
-        pairs = [_names(opened, pair) for pair in matched if not pair.num_inliers]
+        matched, lookalikes = list(opened.stored_pairs("matches", min_rows=1)), opened.marked_lookalikes()
+        matched += [pair for pair in opened.stored_pairs(min_rows=1) if pair.has_only_inliers]
+        due = (pair for pair in matched if not pair.num_inliers or pair.has_unverified_inliers)
+        pairs = [_names(opened, pair) for pair in due if pair[:2] not in lookalikes]
     arguments["reverify"] = True
     summary = match(database, pairs=pairs, **arguments)
     summary.num_stored += len(matched) - len(pairs)

@@ -18,7 +18,7 @@ def read_match_list(path: str | os.PathLike, images: Mapping[int, Image]) -> dic
 
     The matches under an unknown name are skipped, but a bad match is an error: it casts doubt on the rest.
     """
-    names, file = ImageNames(images), ListFile(path)
+    names, file = ImageNames.of(images), ListFile(path)
     blocks: dict[Pair, np.ndarray] = {}
     pair: Pair | None = None
     rows: list[Pair] = []

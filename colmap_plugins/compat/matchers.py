@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +13,7 @@ from colmap_plugins.cli.matching_flags import match_arguments, matching_flags
 from colmap_plugins.compat.spellings import LOG_FLAGS, Setting, require
 from colmap_plugins.compat.table import MATCHER_TYPE, TABLE, to_options
 from colmap_plugins.errors import InputError
+from colmap_plugins.plugins.loading import as_list
 
 if TYPE_CHECKING:
     from colmap_plugins.pipeline.summary import Summary
@@ -74,7 +76,7 @@ def run_matcher(command: str, settings: Mapping[str, Setting], own: Mapping[str,
         from_environment.pop("pairs", None)
     arguments = implied | from_colmap | from_environment | dict(own)
     for name in ("plugins", "disable_plugins"):
-        arguments[name] = [*_listed(own.get(name, ())), *from_environment.get(name, ())]
+        arguments[name] = [*as_list(own.get(name, ())), *from_environment.get(name, ())]
 
     # Imported last, so that a bad flag fails at once.
     from colmap_plugins.compat import jobs
@@ -94,12 +96,14 @@ def environment_arguments() -> dict[str, Any]:
     logger.warning("%s: %s", FLAGS_VARIABLE, text)
     parser = click.command(add_help_option=False)(matching_flags(lambda: None))
     try:
-        return match_arguments(parser.make_context(FLAGS_VARIABLE, shlex.split(text)).params)
+        return match_arguments(parser.make_context(FLAGS_VARIABLE, _split_flags(text)).params)
     except click.ClickException as error:
         raise InputError(f"{FLAGS_VARIABLE}: {error.format_message()}") from error
     except ValueError as error:
         raise InputError(f"{FLAGS_VARIABLE}: {error}") from error
 
 
-def _listed(values: Any) -> Any:
-    return [values] if isinstance(values, str | os.PathLike) else values
+def _split_flags(text: str) -> list[str]:
+    """As a shell does, but a backslash escapes only white space and quotes: in Windows paths it stays."""
+    protected = re.sub(r"""\\(?![\s'"])""", "\0", text)  # no variable can hold NUL
+    return [word.replace("\0", "\\") for word in shlex.split(protected)]

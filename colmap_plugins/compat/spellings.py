@@ -3,6 +3,7 @@
 import configparser
 import difflib
 import logging
+import math
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -69,10 +70,15 @@ class Setting(NamedTuple):
 
     def read_as(self, kind: type) -> Any:
         """The value as a bool, int, float or str."""
+        if kind is not str and not self.text.strip():  # which click would take for false
+            raise InputError(f"{self.spelling} needs a value")
         try:
-            return click.types.convert_type(kind).convert(self.text, None, None)
+            value = click.types.convert_type(kind).convert(self.text, None, None)
         except click.BadParameter as error:
             raise InputError(f"{self.spelling}: {error.message}") from error
+        if (kind is int and not -(2**31) <= value < 2**31) or (kind is float and math.isnan(value)):
+            raise InputError(f"{self.spelling}: {self.text} is out of range")
+        return value
 
 
 def read_flags(arguments: Sequence[str], known: Collection[str]) -> dict[str, Setting]:
@@ -129,13 +135,13 @@ def _collect(entries: Iterator[tuple[str, Setting]], spellings: dict[str, str]) 
 
 def _read_project(path: Path, spellings: Collection[str]) -> Iterator[tuple[str, Setting]]:
     """The keys of a project file, which may hold every other command's as well."""
+    from colmap_plugins.scene.lists import read_lines  # and NumPy with it
+
     parser = configparser.ConfigParser(delimiters="=", inline_comment_prefixes="#", interpolation=None)
     parser.optionxform = str  # type: ignore[assignment, method-assign]
     try:
-        lines = path.read_text(encoding="utf-8-sig", errors="surrogateescape").splitlines()
+        lines = read_lines(path, errors="surrogateescape")  # COLMAP writes paths as they are
         parser.read_file(["[.]", *map(str.strip, lines)], str(path))  # the first keys have no section
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}") from error
     except configparser.ParsingError as error:
         raise InputError(f"{path}, line {error.errors[0][0] - 1}: expected key=value or [Section]") from error
     except (configparser.DuplicateOptionError, configparser.DuplicateSectionError) as error:

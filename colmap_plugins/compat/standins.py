@@ -1,10 +1,11 @@
 """COLMAP's commands around matching, run on pycolmap where no COLMAP is installed.
 
-Like COLMAP's, they replace their outputs without asking: scripts adjust a model in place.
+Like COLMAP's, they replace their outputs without asking, since scripts adjust a model in place. They do
+so only once the new ones are whole.
 """
 
 import logging
-import tempfile
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,22 @@ from typing import Any
 import pycolmap
 
 from colmap_plugins.compat.spellings import LOG_FLAGS, Setting, read_flags, require
+from colmap_plugins.database import Database
 from colmap_plugins.database.layouts import check_writable_by_pycolmap, readable_by_pycolmap
+from colmap_plugins.database.photos import PhotoTables
 from colmap_plugins.errors import InputError
 from colmap_plugins.machine import available_processors, has_gpu
-from colmap_plugins.scene.lists import ListFile
+from colmap_plugins.outputs import check_output, replacing, scratch_folder
+from colmap_plugins.reconstruction.extraction import Extraction, ExtractionSettings, Task, create_database
+from colmap_plugins.reconstruction.models import (
+    check_ply,
+    image_names,
+    model_files,
+    read_model,
+    replace_models,
+)
+from colmap_plugins.reconstruction.photos import describe_left_out, find_photos
+from colmap_plugins.scene.lists import ListFile, read_image_list
 
 logger = logging.getLogger(__name__)
 _SINGLE_CAMERA_FLAGS = {
@@ -46,7 +59,7 @@ def run_standin(command: str, arguments: Sequence[str]) -> None:
         commands[command](arguments)
     except InputError:
         raise
-    except (ValueError, RuntimeError) as error:  # pycolmap's failed checks
+    except (ValueError, RuntimeError, IndexError) as error:  # pycolmap's failed checks
         raise InputError(f"{command}: {error}") from error
 
 
@@ -63,18 +76,28 @@ def feature_extractor(arguments: Sequence[str]) -> None:
     if extraction.use_gpu and not has_gpu():
         logger.warning("pycolmap has no CUDA or finds no GPU, so it extracts on the CPU.")
         extraction.use_gpu = False
-    database, images = require(settings, "database_path"), _folder(settings, "image_path")
+    database, images = Path(require(settings, "database_path")), _folder(settings, "image_path")
     check_writable_by_pycolmap(database)
-    if not Path(database).parent.is_dir():
-        raise InputError(f"--database_path: the folder {Path(database).parent} does not exist")
-    pycolmap.extract_features(
-        database,
-        images,
-        _read_list(settings, "image_list_path"),
-        _camera_mode(settings),
-        reader,
-        extraction,
-        pycolmap.Device.auto if extraction.use_gpu else pycolmap.Device.cpu,
+    if not database.parent.is_dir():
+        raise InputError(f"--database_path: the folder {database.parent} does not exist")
+    chosen = ExtractionSettings(_camera_mode(settings), reader, extraction)
+    names, left_out = find_photos(images, chosen.mask_folder)
+    if listed := _listed_images(settings, "image_list_path", [*names, *left_out], str(images), images):
+        names = sorted({*listed} - left_out.keys(), key=os.fsencode)
+        left_out = {name: left_out[name] for name in listed if name in left_out}
+    create_database(database)
+    with Database(database, write=True) as opened:
+        rows = {image.file_name: image for image in opened.images.values()}
+        extracted = PhotoTables(opened).extracted_images()
+        new = [name for name in names if name not in rows or rows[name].image_id not in extracted]
+        work = Extraction(opened, images, chosen)
+        work.run([Task(name, rows.get(name), needs_camera=name not in rows) for name in new], show=True)
+    for line in describe_left_out(left_out | work.left_out):
+        logger.warning("%s", line)
+    if len(work.left_out) == len(names):
+        raise InputError(f"{images} holds no usable photo")
+    logger.info(
+        "Extracted %d photos; %d were in %s already.", len(work.done), len(names) - len(new), database
     )
 
 
@@ -104,20 +127,26 @@ def mapper(arguments: Sequence[str]) -> None:
     settings = _apply(arguments, fields, (*paths, *lists), ignored=_REMOVED_MAPPER_FLAGS)
     # Scripts often ask for 16 threads, and Ceres is many times slower with more than there are processors.
     options.num_threads = min(options.num_threads, available_processors())
-    options.image_names = _read_list(settings, lists[0])
-    options.constant_rigs, options.constant_cameras = (
-        set(map(int, _read_list(settings, f))) for f in lists[1:]
-    )
+    options.constant_rigs, options.constant_cameras = (_listed_ids(settings, flag) for flag in lists[1:])
     images, output = _folder(settings, "image_path"), _folder(settings, "output_path")
-    with readable_by_pycolmap(require(settings, "database_path")) as database:
-        if "input_path" in settings and settings["input_path"].text:
-            # COLMAP writes a continued model into the output itself, and pycolmap into a numbered folder.
-            start = _folder(settings, "input_path")
-            with tempfile.TemporaryDirectory(dir=output) as scratch:
-                if models := pycolmap.incremental_mapping(database, images, scratch, options, start):
-                    models[0].write(output)
-        else:
-            models = pycolmap.incremental_mapping(database, images, output, options)
+    with Database(require(settings, "database_path")) as opened:
+        names = [image.file_name for image in opened.images.values()]
+    options.image_names = [*map(os.fsencode, _listed_images(settings, lists[0], names, "the database"))]
+    if not options.check():
+        raise InputError("COLMAP refuses the mapper's options, for the reason above")
+    start = (
+        _folder(settings, "input_path") if "input_path" in settings and settings["input_path"].text else ""
+    )
+    if start:
+        read_model(Path(start))  # pycolmap would read a damaged one as it is
+    with readable_by_pycolmap(opened.path) as database, scratch_folder(output) as scratch:
+        (whole := scratch / "whole").mkdir()
+        models = pycolmap.incremental_mapping(database, images, scratch, options, start)
+        for number, model in [*models.items()][: 1 if start else None]:
+            # COLMAP writes a continued model into the output itself.
+            (folder := whole if start else whole / str(number)).mkdir(exist_ok=True)
+            model.write(folder)
+        replace_models(output, whole)
     if not models:
         raise InputError("the mapper made no model; `colmap-plugins report` shows how the images are linked")
 
@@ -129,9 +158,11 @@ def bundle_adjuster(arguments: Sequence[str]) -> None:
         f"BundleAdjustmentCeres.{name}": [(options.ceres.solver_options, name)] for name in _SOLVER_FIELDS
     }
     settings = _apply(arguments, fields, ("input_path", "output_path"))
-    model, output = pycolmap.Reconstruction(_folder(settings, "input_path")), _folder(settings, "output_path")
+    model, output = read_model(_folder(settings, "input_path")), _folder(settings, "output_path")
     pycolmap.bundle_adjustment(model, options)
-    model.write(output)
+    with scratch_folder(output) as scratch:
+        model.write(scratch)
+        replace_models(output, scratch)
 
 
 def model_converter(arguments: Sequence[str]) -> None:
@@ -141,11 +172,18 @@ def model_converter(arguments: Sequence[str]) -> None:
     kind = require(settings, "output_type").upper()
     if kind not in ("BIN", "TXT", "PLY"):
         raise InputError(f"--output_type {kind} needs COLMAP itself; pycolmap writes BIN, TXT and PLY")
-    model = pycolmap.Reconstruction(_folder(settings, "input_path"))
+    model = read_model(source := _folder(settings, "input_path"))
     if kind == "PLY":
-        model.export_PLY(require(settings, "output_path"))
+        check_output(
+            output := Path(require(settings, "output_path")), overwrite=True, inputs=model_files(source)
+        )
+        with replacing(output) as scratch:
+            model.export_PLY(scratch)
+            check_ply(scratch, output, model.num_points3D())
     else:
-        (model.write_text if kind == "TXT" else model.write_binary)(_folder(settings, "output_path"))
+        with scratch_folder(output := _folder(settings, "output_path")) as scratch:
+            (model.write_text if kind == "TXT" else model.write_binary)(scratch)
+            replace_models(output, scratch)
 
 
 def image_undistorter(arguments: Sequence[str]) -> None:
@@ -159,18 +197,18 @@ def image_undistorter(arguments: Sequence[str]) -> None:
     }
     paths = ("image_path", "input_path", "output_path", "image_list_path")
     settings = _apply(arguments, _fields(("", options)), (*paths, *defaults))
-    values = defaults | {
+    values: dict[str, Any] = defaults | {
         name: settings[name].read_as(type(defaults[name])) for name in defaults if name in settings
     }
     policy = Setting("--copy_policy", str(values["copy_policy"]).replace("-", "").replace("_", ""))
-    pycolmap.undistort_images(
-        require(settings, "output_path"),
-        _folder(settings, "input_path"),
-        _folder(settings, "image_path"),
-        _read_list(settings, "image_list_path"),
-        undistort_options=options,
-        **values | {"copy_policy": _read_like(pycolmap.FileCopyType.copy, policy)},
-    )
+    values["copy_policy"] = _read_like(pycolmap.FileCopyType.copy, policy)
+    values["num_threads"] = min(values["num_threads"], available_processors())
+    source, images = _folder(settings, "input_path"), _folder(settings, "image_path").absolute()
+    listed = _listed_images(settings, "image_list_path", image_names(read_model(source)), str(source))
+    with scratch_folder(output := Path(require(settings, "output_path"))) as scratch:
+        names = [*map(os.fsencode, listed)]
+        pycolmap.undistort_images(scratch, source, images, names, undistort_options=options, **values)
+        replace_models(output, scratch)
 
 
 def _fields(*sections: tuple[str, Any]) -> Fields:
@@ -194,7 +232,12 @@ def _apply(
     settings = read_flags(arguments, known)
     for flag in fields.keys() & settings.keys():
         for options, name in fields[flag]:
-            setattr(options, name, _read_like(getattr(options, name), settings[flag]))
+            try:
+                setattr(options, name, _read_like(getattr(options, name), settings[flag]))
+            except TypeError as error:  # a negative count
+                raise InputError(
+                    f"{settings[flag].spelling}: {settings[flag].text} is out of range"
+                ) from error
     if "default_random_seed" in settings and (seed := settings["default_random_seed"].read_as(int)) >= 0:
         pycolmap.set_random_seed(seed)
     if unused := [settings[flag].spelling for flag in ignored if flag in settings]:
@@ -217,10 +260,21 @@ def _folder(settings: dict[str, Setting], flag: str) -> Path:
     return path
 
 
-def _read_list(settings: dict[str, Setting], flag: str) -> list[str]:
+def _listed_images(
+    settings: dict[str, Setting], flag: str, names: list[str], owner: str, folder: Path | None = None
+) -> list[str]:
+    """None without the flag, which pycolmap takes for all."""
     if not (flag in settings and settings[flag].text):
         return []
-    lines = [line for _, line in ListFile(settings[flag].text) if line]
-    if not lines and flag.endswith("image_list_path"):
-        raise InputError(f"{settings[flag].text} lists no images")  # which pycolmap would take for all
-    return lines
+    if not (listed := read_image_list(settings[flag].text, names, owner, folder)):
+        raise InputError(f"{settings[flag].text} lists no images")
+    return listed
+
+
+def _listed_ids(settings: dict[str, Setting], flag: str) -> set[int]:
+    path = settings[flag].text if flag in settings else ""
+    lines = ListFile(path) if path else ()
+    ids = {Setting(f"{path}, line {number}", line).read_as(int) for number, line in lines if line}
+    if min(ids, default=0) < 0:
+        raise InputError(f"{path} lists {min(ids)}, which is no id")
+    return ids

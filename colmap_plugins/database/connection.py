@@ -1,13 +1,19 @@
-"""Opening a database, and naming the cause when SQLite fails."""
+"""Opening a database where no other SQLite can harm it, and naming the cause when SQLite fails."""
 
 import os
 import sqlite3
+import sys
 import time
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import quote
 
+from colmap_plugins.child import Child, ChildDied
+from colmap_plugins.database.session import Session, Statement
 from colmap_plugins.errors import DatabaseError
+from colmap_plugins.outputs import is_writable
 
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "is locked by another program",
@@ -19,14 +25,22 @@ _CAUSES = {
     sqlite3.SQLITE_NOTADB: "is not a COLMAP database",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened",
 }
-# SQLite waits for a lock without running signal handlers, so it waits in short spells.
-_LOCK_SPELL_SECONDS = 0.2
+
+
+def sqlite_uri(path: PurePath, parameter: str) -> str:
+    """With the separators escaped too, since SQLite would take the server of a network path for a host."""
+    return f"file:{quote(os.fsencode(path), safe='')}?{parameter}"
 
 
 class Connection:
-    """A connection whose errors are `DatabaseError`s that name the file. It never creates the file."""
+    """A connection whose errors are `DatabaseError`s that name the file. It never creates the file.
 
-    def __init__(self, path: Path, *, write: bool, lock_timeout: float) -> None:
+    pycolmap has its own copy of SQLite, and two copies in one process cannot see each other's locks
+    (sqlite.org/howtocorrupt.html, 2.2.1). So the connection lives in a child process if pycolmap may have
+    the file open, or may open it while we write. `is_shared` says that users' code will run meanwhile.
+    """
+
+    def __init__(self, path: Path, *, write: bool, lock_timeout: float, is_shared: bool = False) -> None:
         self.path = path
         self._lock_timeout = lock_timeout
         if not path.is_file():
@@ -34,68 +48,60 @@ class Connection:
                 f"{path} {'is a folder, not a database' if path.is_dir() else 'does not exist'}"
             )
         real = path.resolve()
-        writable = os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)
+        writable, has_log = is_writable(real), Path(f"{real}-wal").exists()
         if write and not writable:
             raise DatabaseError(f"{path} is read-only, or its folder is")
         # Only a writable connection removes the -wal and -shm files that reading creates, and only an
         # immutable one reads without them.
-        mode = "mode=rw" if writable else "mode=ro" if Path(f"{real}-wal").exists() else "immutable=1"
-        try:
-            self._sqlite = sqlite3.connect(
-                f"{real.as_uri()}?{mode}", uri=True, timeout=_LOCK_SPELL_SECONDS, isolation_level=None
-            )
-        except sqlite3.Error as error:
-            raise self._explain(error) from error
-        if not write:
-            self.query("PRAGMA query_only = ON")
+        self._settings = (
+            sqlite_uri(real, "mode=rw" if writable else "mode=ro" if has_log else "immutable=1"),
+            write,
+        )
+        needs_child = is_shared or ("pycolmap" in sys.modules and (write or has_log))
+        self._child = Child(Session, *self._settings, is_bare=True) if needs_child else None
+        self._session: Session | None = None
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple]:
-        """Run one statement and return its rows, waiting out a short lock."""
-        deadline = time.monotonic() + self._lock_timeout
-        while True:
-            try:
-                return self._sqlite.execute(sql, parameters).fetchall()
-            except sqlite3.Error as error:
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise self._explain(error) from error
-                time.sleep(0.01)
+        """Run one statement and return its rows."""
+        return self._call("query", sql, parameters)
 
     def read_blob_head(self, table: str, row_id: int) -> bytes:
         """The length and first kilobyte of a row's `data`; nothing if it has none that can be read."""
-        try:
-            with self._sqlite.blobopen(table, "data", row_id, readonly=True) as blob:
-                return len(blob).to_bytes(8) + blob.read(1024)
-        except sqlite3.Error:
-            return b""
+        return self._call("read_blob_head", table, row_id)
 
-    def transact(self, *statements: tuple[str, Sequence[Sequence[Any]]]) -> None:
+    def transact(self, *statements: Statement) -> None:
         """Run each statement on each of its parameter rows: all of them, or none."""
-        try:
-            with self._sqlite:
-                self.query("BEGIN IMMEDIATE")
-                for sql, rows in statements:
-                    self._sqlite.executemany(sql, rows)
-                self.query("COMMIT")
-        except sqlite3.Error as error:
-            raise self._explain(error) from error
+        self._call("transact", statements)
 
     def copy_to(self, path: Path) -> None:
         """Write a consistent copy, with the same layout and version number."""
-        copy = sqlite3.connect(path)
         try:
-            self._sqlite.backup(copy)
-        except sqlite3.Error as error:
-            raise DatabaseError(f"{self.path} could not be copied to {path}: {error}") from error
-        finally:
-            copy.close()
+            self._call("copy_to", os.fspath(path))
+        except DatabaseError as error:
+            raise DatabaseError(f"{self.path} could not be copied to {path}: {error.__cause__}") from error
 
     def close(self) -> None:
         """The last connection to close folds the write-ahead log into the file, and deletes it."""
-        self._sqlite.close()
+        if self._child:
+            with suppress(sqlite3.Error, ChildDied):  # it never opened
+                self._child.call("close")
+            self._child.close()
+        elif self._session:
+            self._session.close()
 
-    def _explain(self, error: sqlite3.Error) -> DatabaseError:
-        return DatabaseError(f"{self.path} {_CAUSES.get(_code(error), 'cannot be used')} ({error})")
-
-
-def _code(error: sqlite3.Error) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF  # the high bits only refine the cause
+    def _call(self, method: str, *arguments: Any) -> Any:
+        """Waits out a short lock."""
+        deadline = time.monotonic() + self._lock_timeout
+        while True:
+            try:
+                if self._child:
+                    return self._child.call(method, *arguments)
+                self._session = self._session or Session(*self._settings)
+                return getattr(self._session, method)(*arguments)
+            except (sqlite3.Error, ChildDied) as error:
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the high bits only refine the cause
+                if code != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise DatabaseError(
+                        f"{self.path} {_CAUSES.get(code, 'cannot be used')} ({error})"
+                    ) from error
+                time.sleep(0.01)

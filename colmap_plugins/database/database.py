@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from colmap_plugins.types import (
     Config,
     Features,
     Image,
+    Pair,
     PairResult,
     TwoViewGeometry,
 )
@@ -38,6 +39,8 @@ _PAIR_COLUMNS = (
     f"pair_id / {blobs.PAIR_ID_BASE}, pair_id % {blobs.PAIR_ID_BASE}, "
     "CAST(m.rows AS INTEGER), CAST(g.rows AS INTEGER), CAST(g.config AS INTEGER)"
 )
+#: Stands in the E of an empty geometry, which COLMAP never uses. Version 1 of that mark.
+_LOOKALIKE_MARK = b"colmap-plugins 1: removed as a look-alike".ljust(72)
 
 
 class StoredPair(NamedTuple):
@@ -55,25 +58,40 @@ class StoredPair(NamedTuple):
         return bool(self.num_inliers) and self.config not in UNLINKED_CONFIGS
 
     @property
+    def has_unverified_inliers(self) -> bool:
+        """hloc stores inliers without a configuration, and COLMAP's mappers ignore those."""
+        return bool(self.num_inliers) and self.config == Config.UNDEFINED
+
+    @property
+    def is_verified(self) -> bool:
+        return self.num_inliers is not None and not self.has_unverified_inliers
+
+    @property
+    def has_only_inliers(self) -> bool:
+        """They were imported, and no stored matches could give them again."""
+        return bool(self.num_inliers) and not self.num_matches
+
+    @property
     def num_linking_inliers(self) -> int:
         return (self.num_inliers or 0) if self.is_linked else 0
 
 
 class Database:
-    """An existing COLMAP database, for use on one thread. Pairs put the smaller image id first.
+    """An existing COLMAP database, for use on one thread. Pairs put the smaller image id first."""
 
-    pycolmap has its own SQLite, and two in one process defeat each other's locks: close this before
-    pycolmap opens the same file.
-    """
-
-    def __init__(self, path: str | os.PathLike, *, write: bool = False, lock_timeout: float = 30.0) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike,
+        *,
+        write: bool = False,
+        lock_timeout: float = 30.0,
+        is_shared: bool = False,
+    ) -> None:
         self.path = Path(os.fsdecode(path))
-        self.connection = Connection(self.path, write=write, lock_timeout=lock_timeout)
+        self.connection = Connection(self.path, write=write, lock_timeout=lock_timeout, is_shared=is_shared)
         with ExitStack() as on_error:
             on_error.callback(self.close)
             self.layout = self._read_layout()
-            if write and self.connection.query("PRAGMA journal_mode") == [("wal",)]:
-                self.connection.query("PRAGMA synchronous = NORMAL")  # with a log, still never corrupts
             on_error.pop_all()
         self._geometry_columns = [c for c in GEOMETRY_SHAPES if c in self.layout["two_view_geometries"]]
 
@@ -107,7 +125,10 @@ class Database:
 
     @cached_property
     def images(self) -> dict[int, Image]:
-        """Every image by id, in bytewise name order."""
+        """Every image by id, in bytewise name order, as first read."""
+        return self.read_images()
+
+    def read_images(self) -> dict[int, Image]:
         return read_images(self.connection, self.layout)
 
     def has_rows(self, table: str) -> bool:
@@ -122,7 +143,7 @@ class Database:
         image = self.images[image_id]
         try:
             if image.camera.model < 0:
-                raise ValueError(f"its camera {image.camera.camera_id} is missing or damaged")
+                raise ValueError(f"its camera {image.camera.camera_id} is missing, damaged or absurd")
             if image.num_features > blobs.MAX_NUM_FEATURES:
                 raise ValueError(f"it has more features than the limit of {blobs.MAX_NUM_FEATURES:,}")
             row = self._row("rows, cols, data", "keypoints", "image_id", image_id)
@@ -209,6 +230,17 @@ class Database:
                 geometries,
             ),
         )
+
+    def mark_lookalikes(self, pairs: Iterable[Pair]) -> None:
+        """Tell these pairs' empty geometries from failed ones, until they are written again."""
+        if "E" in self._geometry_columns:
+            rows = [(_LOOKALIKE_MARK, blobs.pair_id(*pair)) for pair in pairs]
+            self.connection.transact(("UPDATE two_view_geometries SET E = ? WHERE pair_id = ?", rows))
+
+    def marked_lookalikes(self) -> set[Pair]:
+        sql = "SELECT pair_id FROM two_view_geometries WHERE rows = 0 AND E = ?"
+        rows = self.connection.query(sql, [_LOOKALIKE_MARK]) if "E" in self._geometry_columns else ()
+        return {divmod(pair_id, blobs.PAIR_ID_BASE) for (pair_id,) in rows}
 
     def _row(self, columns: str, table: str, key: str, value: int) -> tuple | None:
         rows = self.connection.query(f"SELECT {columns} FROM {table} WHERE {key} = ?", [int(value)])

@@ -13,6 +13,8 @@ from colmap_plugins.types import Camera, CoordinateSystem, Image
 
 MAX_NUM_IMAGES = 5_000_000
 CAMERA_SENSOR = 0
+_MAX_CAMERA_VALUE = 1e9  # a satellite's focal length is a few million pixels
+_MIN_FOCAL_LENGTH = 1e-3  # pixels; rays through a shorter one overflow float32
 NUM_CAMERA_PARAMS = (3, 4, 4, 5, 8, 8, 12, 5, 4, 5, 12, 16, 4, 5, 3, 4, 6, 2)  # by model id
 
 Layout = Mapping[str, set[str]]  # the columns of each table
@@ -24,10 +26,9 @@ def read_images(connection: Connection, layout: Layout) -> dict[int, Image]:
     """Every image by id, in bytewise name order."""
     if connection.query("SELECT count(*) FROM images")[0][0] > MAX_NUM_IMAGES:
         raise DatabaseError(f"{connection.path} has more images than the limit of {MAX_NUM_IMAGES:,}")
-    sql = "SELECT camera_id, model, width, height, params, prior_focal_length FROM cameras"
-    cameras = {row[0]: _camera(*row) for row in connection.query(sql)}
+    cameras = read_cameras(connection)
     priors = _read_priors(connection, layout)
-    frames = {}
+    frames: dict[int, tuple[int | None, int | None]] = {}
     if "frame_data" in layout:
         sql = (
             "SELECT data_id, frame_id, rig_id FROM frame_data JOIN frames USING (frame_id) "
@@ -46,9 +47,15 @@ def read_images(connection: Connection, layout: Layout) -> dict[int, Image]:
             max(num_features, 0),
             *priors.get(image_id, _NO_PRIOR),
             *frames.get(image_id, (None, None)),
+            name_bytes=name,
         )
         for image_id, name, camera_id, num_features in rows
     }
+
+
+def read_cameras(connection: Connection) -> dict[int, Camera]:
+    sql = "SELECT camera_id, model, width, height, params, prior_focal_length FROM cameras"
+    return {row[0]: _camera(*row) for row in connection.query(sql)}
 
 
 def _camera(
@@ -60,11 +67,17 @@ def _camera(
     if not sizes_are_whole or not isinstance(params, bytes) or len(params) % 8:
         return damaged
     values = tuple(np.frombuffer(params, "<f8").tolist())
-    if model >= len(NUM_CAMERA_PARAMS):  # from a newer COLMAP: usable, but as if uncalibrated
-        return Camera(camera_id, model, width, height, values, False)
-    if len(values) != NUM_CAMERA_PARAMS[model] or not all(map(math.isfinite, values)):
+    is_known = model < len(NUM_CAMERA_PARAMS)  # a newer COLMAP's is usable, but as if uncalibrated
+    if is_known and len(values) != NUM_CAMERA_PARAMS[model]:
         return damaged
-    return Camera(camera_id, model, width, height, values, bool(prior) and values[0] > 0 and values[1] > 0)
+    has_prior = is_known and bool(prior) and min(values[:2]) >= _MIN_FOCAL_LENGTH
+    camera = Camera(camera_id, model, width, height, values, has_prior)
+    return camera if is_plausible(camera) else damaged
+
+
+def is_plausible(camera: Camera) -> bool:
+    """Whether a camera's numbers are small enough to compute with. NaN is not."""
+    return all(abs(value) < _MAX_CAMERA_VALUE for value in (camera.width, camera.height, *camera.params))
 
 
 def _read_priors(connection: Connection, layout: Layout) -> dict[int, Prior]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from colmap_plugins.database import Database
 from colmap_plugins.errors import DatabaseError
+from colmap_plugins.outputs import is_writable, scratch_folder
 
 _COLUMNS_SINCE_4_2 = {"camera1", "camera2"}
 
@@ -25,13 +26,13 @@ def has_older_layout(path: str | os.PathLike) -> bool:
 def readable_by_pycolmap(path: str | os.PathLike) -> Iterator[Path]:
     """Yield the database's path, or a temporary copy's if pycolmap would migrate it or cannot open it."""
     path = Path(path)
-    is_writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
-    if not has_older_layout(path) and is_writable:
+    writable = path.exists() and is_writable(path.resolve())
+    if not has_older_layout(path) and writable:
         yield path
         return
     # Beside the original, since the system's temporary folder is often small.
-    with tempfile.TemporaryDirectory(dir=path.parent if is_writable else None, prefix=".copy-") as folder:
-        copy = Path(folder, path.name)
+    with scratch_folder(path.parent if writable else Path(tempfile.gettempdir())) as folder:
+        copy = folder / path.name
         with Database(path) as database:
             database.connection.copy_to(copy)
         yield copy

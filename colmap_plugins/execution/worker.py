@@ -4,7 +4,7 @@ import dataclasses
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,10 @@ _CHUNK_SECONDS = 0.5  # after which finished pairs go back to be committed, and 
 class Job(NamedTuple):
     image_id1: int
     image_id2: int
-    stored_matches: np.ndarray | None = None  # to verify, in place of matching
+    stored_matches: np.ndarray | None = None  # to verify, unless matching gives new ones
+    is_to_match: bool = True
+    is_irreplaceable: bool = False  # its rows were imported, and yield only to matches that a plugin finds
+    saves_stored: bool = False  # `stored_matches` lie in the geometry alone, which verifying replaces
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,22 +34,29 @@ class Worker:
         """The results of the first jobs: at least one, and all that finish in time."""
         deadline = time.monotonic() + _CHUNK_SECONDS
         results = []
-        for image_id1, image_id2, stored_matches in jobs:
-            pair = features[image_id1], features[image_id2]
-            if stored_matches is None:
-                matches = self._match(*pair)
-                new_matches = matches.indices
-            else:
-                matches, new_matches = check_matches(*pair, stored_matches), None
-            results.append(PairResult(image_id1, image_id2, new_matches, self._verify(*pair, matches)))
+        for job in jobs:
+            results.append(self.run_pair(features[job.image_id1], features[job.image_id2], job))
             if time.monotonic() > deadline:
                 break
         return results
 
-    def _match(self, features1: Features, features2: Features) -> Matches:
+    def run_pair(self, features1: Features, features2: Features, job: Job) -> PairResult:
+        """A result with neither matches nor a geometry leaves the pair as it is."""
+        matches = self._match(features1, features2) if job.is_to_match else None
+        if matches is not None and (len(matches.indices) or not job.is_irreplaceable):
+            return PairResult(*job[:2], matches.indices, self._verify(features1, features2, matches))
+        if job.stored_matches is None:
+            return PairResult(*job[:2], None, None)
+        geometry = self._verify(features1, features2, check_matches(features1, features2, job.stored_matches))
+        return PairResult(*job[:2], job.stored_matches if job.saves_stored else None, geometry)
+
+    def _match(self, features1: Features, features2: Features) -> Matches | None:
         check = partial(check_matches, features1, features2)
-        arguments = {"features1": features1, "features2": features2, "options": self.options}
-        matches = self.hooks.first("match_features", check, **arguments)
+        arguments: dict[str, Any] = {"features1": features1, "features2": features2, "options": self.options}
+        is_required = features1.can_match(features2)
+        matches = self.hooks.first("match_features", check, is_required=is_required, **arguments)
+        if matches is None:
+            return None
         for refiner in self.hooks["refine_matches"]:
             refined = refiner.call(check, matches=matches, **arguments)
             matches = matches if refined is None else refined
@@ -59,7 +69,7 @@ class Worker:
             return None
         if len(matches.indices) < max(options.min_num_inliers, 1):
             return NO_GEOMETRY
-        arguments = {"features1": features1, "features2": features2, "options": options}
+        arguments: dict[str, Any] = {"features1": features1, "features2": features2, "options": options}
         check = partial(check_geometry, features1, features2)
         geometry = self.hooks.first("verify_matches", check, matches=matches, **arguments)
         if options.guided_matching and geometry.num_linking_inliers:

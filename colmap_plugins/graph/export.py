@@ -12,6 +12,7 @@ import networkx as nx
 from colmap_plugins.errors import InputError
 from colmap_plugins.graph.analysis import Analysis
 from colmap_plugins.graph.structure import group_numbers
+from colmap_plugins.outputs import scratch_folder, swap_files
 from colmap_plugins.scene.lists import format_pairs, quote_name
 
 logger = logging.getLogger(__name__)
@@ -97,12 +98,16 @@ def check_list_folder(folder: Path) -> None:
 
 
 def write_image_lists(groups: list[list[str]], folder: Path, kind: str) -> None:
-    """Write `kind`-1.txt and so on into a new folder, one name a line, as COLMAP's mapper reads them."""
-    folder.mkdir()
-    for number, group in enumerate(groups, 1):
-        _refuse_names(group, r"[\r\n]", "an image list cannot hold")
-        lines = "".join(f"{name}\n" for name in group)
-        (folder / f"{kind}-{number}.txt").write_text(lines, encoding="utf-8", newline="\n")
+    """Replace a folder's lists by `kind`-1.txt and so on, one name a line, as COLMAP's mapper reads them."""
+    _refuse_names((name for group in groups for name in group), r"[\r\n]", "an image list cannot hold")
+    files = [Path(f"{kind}-{number}.txt") for number in range(1, len(groups) + 1)]
+    with scratch_folder(folder) as scratch:
+        for file, group in zip(files, groups, strict=True):
+            (scratch / file).write_text(
+                "".join(f"{name}\n" for name in group), encoding="utf-8", newline="\n"
+            )
+        earlier = [Path(path.name) for path in folder.iterdir() if _LIST_NAME.fullmatch(path.name)]
+        swap_files(folder, scratch, files, earlier)
 
 
 def _refuse_names(names: Iterable[str], pattern: str, reason: str) -> None:

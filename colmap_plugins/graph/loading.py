@@ -72,8 +72,8 @@ def read_graph(
 
 
 def unverified_pairs(database: Database) -> Iterator[StoredPair]:
-    """The pairs that have matches but no geometry."""
-    return (pair for pair in database.stored_pairs("matches", min_rows=1) if pair.num_inliers is None)
+    """The pairs that have matches but no verified geometry."""
+    return (pair for pair in database.stored_pairs("matches", min_rows=1) if not pair.is_verified)
 
 
 def _parse_config(config: Config | int | str) -> Config:

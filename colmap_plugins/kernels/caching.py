@@ -6,13 +6,16 @@ get Numba's own, slower loading.
 
 import functools
 import hashlib
+import pickle
+import re
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 from llvmlite import binding
-from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
 from numba.core.runtime import _nrt_python
 
 _TESTED_RELEASES = (0, 61), (0, 68)  # the first and the last
@@ -21,16 +24,41 @@ _TESTED_RELEASES = (0, 61), (0, 68)  # the first and the last
 def enable_caching(kernel: Any) -> None:
     is_tested = _TESTED_RELEASES[0] <= numba.version_info.short <= _TESTED_RELEASES[1]
     with suppress(RuntimeError):  # neither the package's folder nor the user's cache is writable
-        kernel._cache = (_QuickCache if is_tested else FunctionCache)(kernel.py_func)
+        cache = kernel._cache = (_QuickCache if is_tested else FunctionCache)(kernel.py_func)
         # Numba watches only the kernel's own file, and would miss an updated subroutine in another.
-        kernel._cache._cache_file._source_stamp = _digest_of_sources()
+        cache._cache_file = _CheckedFiles(cache.cache_path, cache._impl.filename_base, _digest_of_sources())
 
 
 @functools.cache
 def _digest_of_sources() -> bytes:
-    """Of every file that defines or imports compiled code."""
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].glob("*/*.py")))
-    return hashlib.sha256(b"".join(each for each in sources if b"colmap_plugins.kernels" in each)).digest()
+    """Of this package's files, and of every other that defines or imports compiled code."""
+    here, digest = Path(__file__).parent, hashlib.sha256()
+    for path in sorted(here.parent.glob("*/*.py")):
+        if b"colmap_plugins.kernels" in (source := path.read_bytes()) or path.parent == here:
+            digest.update(source)
+    return digest.digest()
+
+
+class _CheckedFiles(IndexDataCacheFile):
+    """A damaged file counts as a missing one, since damaged machine code would crash or miscompute."""
+
+    def load(self, key: Any) -> Any:
+        with suppress(Exception):
+            checksum, payload = super().load(key)
+            stored_key, data = pickle.loads(payload) if zlib.crc32(payload) == checksum else (None, None)
+            return data if stored_key == key else None
+
+    def save(self, key: Any, data: Any) -> None:
+        payload = self._dump((key, data))
+        with suppress(OSError):  # a full disk costs only the next run's time
+            super().save(key, (zlib.crc32(payload), payload))
+
+    def _load_index(self) -> dict:
+        try:
+            index = super()._load_index()
+            return {key: name for key, name in index.items() if re.fullmatch(r"[\w.-]+\.nbc", name)}
+        except Exception:
+            return {}
 
 
 class _MachineCodeOnly(CompileResultCacheImpl):
@@ -50,8 +78,7 @@ class _QuickCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         _register_allocator()
-        with suppress(OSError):
-            return self._load_overload(signature, context)
+        return self._load_overload(signature, context)
 
 
 @functools.cache

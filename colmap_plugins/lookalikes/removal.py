@@ -13,7 +13,7 @@ from colmap_plugins.database import Database
 from colmap_plugins.errors import DamagedPairError, InputError, UnusableImageError
 from colmap_plugins.lookalikes.detection import find_lookalikes
 from colmap_plugins.lookalikes.evidence import Evidence
-from colmap_plugins.outputs import check_output, replacing
+from colmap_plugins.outputs import SQLITE_SUFFIXES, check_output, replacing
 from colmap_plugins.scene.cameras import calibration_matrix, is_pinhole
 from colmap_plugins.scene.names import capture_order
 from colmap_plugins.scene.positions import Positions
@@ -56,8 +56,8 @@ def remove_lookalikes(
 ) -> RemovalSummary:
     """Copy a matched database to `output`, with an empty geometry for each pair of look-alikes.
 
-    The input is only read. Removed pairs keep their matches, so matching skips them and reverifying
-    restores them.
+    The input is only read. Removed pairs keep their matches, so only `reverify` and `rematch` restore
+    them.
     """
     start, output = time.perf_counter(), Path(os.fsdecode(output))
     with Database(database) as source:
@@ -66,12 +66,13 @@ def remove_lookalikes(
         check_output(output, overwrite=overwrite, inputs=[source.path])
         summary = RemovalSummary(str(source.path), str(output))
         results = _find(source, summary)
-        with replacing(output) as scratch:
+        with replacing(output, overwrite=overwrite) as scratch:
             source.connection.copy_to(scratch)
             with Database(scratch, write=True) as copy:
                 copy.write_pairs(results)
+                copy.mark_lookalikes(result[:2] for result in results)
             # SQLite would replay an earlier database's log into the new one.
-            for suffix in ("-wal", "-shm", "-journal"):
+            for suffix in SQLITE_SUFFIXES if overwrite or not output.exists() else ():
                 Path(f"{output}{suffix}").unlink(missing_ok=True)
     summary.seconds = time.perf_counter() - start
     return summary

@@ -10,7 +10,6 @@ from colmap_plugins.scene.frames import image_frames
 from colmap_plugins.scene.sampling import sample_descriptors
 from colmap_plugins.types import (
     MAPPER_MIN_INLIERS,
-    NO_MATCHES,
     Collection,
     DescriptorType,
     Features,
@@ -35,9 +34,11 @@ class Matcher:
         self._hashers = {kind: Hasher.train(sample, options.seed) for kind, sample in samples.items()}
 
     @hookimpl
-    def match_features(self, features1: Features, features2: Features, options: MatchOptions) -> Matches:
+    def match_features(
+        self, features1: Features, features2: Features, options: MatchOptions
+    ) -> Matches | None:
         if not features1.can_match(features2):
-            return NO_MATCHES
+            return None
         rules = _rules(features1.descriptor_type, options)
         if options.matcher == "exact":
             return match_exact(np.asarray(features1.descriptors), np.asarray(features2.descriptors), rules)

@@ -5,7 +5,6 @@ It is safe to delete, and is ignored unless the options, those images' features 
 
 import hashlib
 import logging
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +13,12 @@ from colmap_plugins.errors import InputError
 from colmap_plugins.outputs import replacing
 from colmap_plugins.retrieval.index import KnownSignatures, RetrievalIndex
 from colmap_plugins.retrieval.vocabulary import NUM_WORDS, Vocabulary
+from colmap_plugins.scene.archives import read_arrays
 from colmap_plugins.types import Collection
 
 logger = logging.getLogger(__name__)
 _FORMAT_VERSION = 1
+_MAX_BYTES = 2**27  # besides the signatures; a vocabulary takes a few MiB
 
 
 def record_path(collection: Collection) -> Path:
@@ -48,20 +49,16 @@ def save_record(collection: Collection, settings: str, index: RetrievalIndex, st
 
 def load_record(collection: Collection, settings: str, stored: np.ndarray) -> KnownSignatures | None:
     try:
-        with np.load(record_path(collection), allow_pickle=False) as arrays:
-            image_ids, codes = arrays["image_ids"], arrays["codes"]
-            if arrays["digest"] != _digest(collection, settings, image_ids, stored):
-                return None
-            vocabulary = Vocabulary(*(arrays[name] for name in Vocabulary._fields))
-            kind = int(arrays["descriptor_type"]), str(arrays["descriptor_dtype"]), len(vocabulary.mean)
-            if (
-                not vocabulary.is_whole
-                or codes.shape != (len(image_ids), NUM_WORDS)
-                or codes.dtype != np.uint64
-            ):
-                return None
-            return KnownSignatures(kind, vocabulary, dict(zip(image_ids.tolist(), codes, strict=True)))
-    except (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+        arrays = read_arrays(record_path(collection), _MAX_BYTES + 16 * NUM_WORDS * len(collection.images))
+        image_ids, codes = arrays["image_ids"], arrays["codes"]
+        if arrays["digest"] != _digest(collection, settings, image_ids, stored):
+            return None
+        vocabulary = Vocabulary(*(arrays[name] for name in Vocabulary._fields))
+        kind = int(arrays["descriptor_type"]), str(arrays["descriptor_dtype"]), len(vocabulary.mean)
+        if not vocabulary.is_whole or codes.shape != (len(image_ids), NUM_WORDS) or codes.dtype != np.uint64:
+            return None
+        return KnownSignatures(kind, vocabulary, dict(zip(image_ids.tolist(), codes, strict=True)))
+    except (OSError, ArithmeticError, LookupError, TypeError, ValueError):
         return None  # missing, damaged, or about images that are gone
 
 

@@ -1,5 +1,6 @@
 """A database as the pipeline and its hooks see it, with features cached up to a memory limit."""
 
+import heapq
 import logging
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -30,6 +31,7 @@ class DatabaseCollection:
         self.memory_limit = memory_limit
         self.unusable: dict[int, str] = {}  # image id: reason
         self.pruners = pruners
+        self.is_mining = False
         self._database, self._on_read = database, on_read
         self._derived: dict[Hashable, Any] = {}
         self._cache = feature_cache(memory_limit)
@@ -72,11 +74,18 @@ class DatabaseCollection:
     def unfinished_pairs(self, options: MatchOptions) -> Iterator[tuple[int, int]]:
         redoes = options.reverify or options.rematch
         pairs = self._database.stored_pairs("matches", min_rows=0 if options.rematch else 1)
-        return (pair[:2] for pair in pairs if redoes or pair.num_inliers is None)
+        yield from (pair[:2] for pair in pairs if redoes or not pair.is_verified)
+        yield from self._unverified_inliers_alone()
 
     def stored_outcomes(self) -> Iterator[Outcome]:
         for pair in self._database.stored_pairs():
-            yield Outcome(pair.image_id1, pair.image_id2, Status.STORED, pair.num_linking_inliers)
+            if pair.is_verified:
+                yield Outcome(pair.image_id1, pair.image_id2, Status.STORED, pair.num_linking_inliers)
 
     def matched_pairs(self) -> Iterator[tuple[int, int]]:
-        return (pair[:2] for pair in self._database.stored_pairs("matches", min_rows=1))
+        matched = (pair[:2] for pair in self._database.stored_pairs("matches", min_rows=1))
+        return heapq.merge(matched, self._unverified_inliers_alone())
+
+    def _unverified_inliers_alone(self) -> Iterator[tuple[int, int]]:
+        pairs = self._database.stored_pairs(min_rows=1)
+        return (pair[:2] for pair in pairs if pair.has_only_inliers and pair.has_unverified_inliers)

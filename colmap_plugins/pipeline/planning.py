@@ -1,14 +1,23 @@
 """What a run does with a pair, given the rows that it already has."""
 
 import logging
+from typing import cast
 
 from colmap_plugins.database import Database, StoredPair
 from colmap_plugins.errors import DamagedPairError
 from colmap_plugins.execution.worker import Job
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.types import Collection, Outcome, Status
+from colmap_plugins.types import Collection, Outcome, Status, TwoViewGeometry
 
 logger = logging.getLogger(__name__)
+
+
+def outcome_of(stored: StoredPair, options: MatchOptions) -> Outcome:
+    """Of a pair that is left as it is."""
+    has_rows = stored.num_matches is not None or stored.has_only_inliers
+    if has_rows and (stored.is_verified or not options.verifies):
+        return Outcome(*stored[:2], Status.STORED, stored.num_linking_inliers)
+    return Outcome(*stored[:2], Status.SKIPPED)
 
 
 def plan_pair(
@@ -20,25 +29,28 @@ def plan_pair(
 ) -> Job | Outcome:
     """A job, or the pair's outcome if there is nothing to do. Imported matches yield only to `rematch`."""
     image_id1, image_id2, num_matches, num_inliers, _ = stored
-    has_matches = num_matches is not None
-    has_only_inliers = bool(num_inliers) and not num_matches  # imported, and impossible to verify again
-    is_finished = has_only_inliers or (has_matches and (num_inliers is not None or not options.verifies))
-    skipped = Outcome(image_id1, image_id2, Status.SKIPPED)
-    unchanged = (
-        Outcome(image_id1, image_id2, Status.STORED, stored.num_linking_inliers) if is_finished else skipped
-    )
-    if options.dry_run or (is_finished and not (options.rematch or options.reverify)):
+    has_matches, unchanged = num_matches is not None, outcome_of(stored, options)
+    if options.dry_run or (unchanged.status == Status.STORED and not (options.rematch or options.reverify)):
         return unchanged
     features1, features2 = collection.features(image_id1), collection.features(image_id2)
     if not (len(features1) and len(features2)):
         return unchanged
-    can_match = features1.can_match(features2) or not needs_descriptors
-    if can_match and (options.rematch or not (has_matches or is_finished)):
+    is_due = options.rematch or not (has_matches or num_inliers)
+    if is_due and features1.can_match(features2):
         return Job(image_id1, image_id2)
-    if not has_matches or has_only_inliers or not options.verifies:
-        return unchanged
+    to_verify = None
     try:
-        return Job(image_id1, image_id2, database.read_matches(image_id1, image_id2))
+        if options.verifies and stored.has_unverified_inliers:  # the user's program chose these
+            to_verify = cast(TwoViewGeometry, database.read_geometry(image_id1, image_id2)).inlier_matches
+        elif options.verifies and has_matches and not stored.has_only_inliers:
+            to_verify = database.read_matches(image_id1, image_id2)
     except DamagedPairError as error:
         logger.warning("%s. It is skipped.", error)
-        return skipped
+        return Outcome(image_id1, image_id2, Status.SKIPPED)
+    asks_plugin = is_due and not needs_descriptors
+    if not asks_plugin and to_verify is None:
+        return unchanged
+    holds_imports = bool(num_matches or num_inliers)
+    return Job(
+        image_id1, image_id2, to_verify, asks_plugin, holds_imports, saves_stored=stored.has_only_inliers
+    )

@@ -57,9 +57,9 @@ def _poses_on_rigs(database: Database, rigs: dict[int, Rig]) -> Poses:
 
 def _group_by_frames(database: Database, poses: Poses) -> list[list[Pair]]:
     """The matched image pairs of each pair of frames that has several."""
-    groups = defaultdict(list)
+    groups, lookalikes = defaultdict(list), database.marked_lookalikes()
     for pair in database.stored_pairs("matches", min_rows=1):
-        if pair.image_id1 in poses and pair.image_id2 in poses and pair.config != Config.WATERMARK:
+        if {*pair[:2]} <= poses.keys() and pair.config != Config.WATERMARK and pair[:2] not in lookalikes:
             groups[frozenset(database.images[image_id].frame_id for image_id in pair[:2])].append(pair[:2])
     return [group for group in groups.values() if len(group) > 1]
 

@@ -20,7 +20,7 @@ from colmap_plugins.execution.worker import Job, Worker
 from colmap_plugins.kernels.notice import announcing_compilation
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.pipeline.collection import DatabaseCollection
-from colmap_plugins.pipeline.planning import plan_pair
+from colmap_plugins.pipeline.planning import outcome_of, plan_pair
 from colmap_plugins.pipeline.summary import Summary
 from colmap_plugins.plugins.calling import Hooks
 from colmap_plugins.plugins.checks import check_mask
@@ -60,10 +60,15 @@ def match(
     start = time.monotonic()
     settings = MatchOptions.create(**options)
     with ExitStack() as stack:
-        opened = stack.enter_context(
-            Database(database, write=not settings.dry_run, lock_timeout=settings.lock_timeout)
-        )
         hooks = stack.enter_context(closing(Hooks(load_plugins(plugins, disable_plugins))))
+        opened = stack.enter_context(
+            Database(
+                database,
+                write=not settings.dry_run,
+                lock_timeout=settings.lock_timeout,
+                is_shared=not all(plugin.is_builtin for plugin in hooks.plugins),
+            )
+        )
         stack.enter_context(announcing_compilation())
         stack.enter_context(threadpool_limits(1))  # our threads already fill the processors
         run = _Run(opened, hooks, settings, is_cancelled)
@@ -132,6 +137,7 @@ class _Run:
     def _match_schedule(self, cluster: Any, show_progress: bool) -> None:
         self.hooks.notify("start_run", collection=self.collection, options=self.options)
         scheduler = Scheduler(self.hooks, self.collection, self.options)
+        self.collection.is_mining = scheduler.is_mining
         with ExitStack() as stack:
             self.progress = stack.enter_context(
                 progress_bar("Matching", scheduler.num_pairs, "pairs", show=show_progress)
@@ -148,7 +154,7 @@ class _Run:
         kept = self._prune(pairs)
         self.summary.num_pruned += len(pairs) - len(kept)
         # A mining budget counts the pairs that are matched.
-        self._advance(0 if self.options.mines(len(self.collection.images)) else len(pairs) - len(kept))
+        self._advance(0 if self.collection.is_mining else len(pairs) - len(kept))
         if self.options.dry_run:
             images = self.collection.images
             self.summary.planned_pairs += [(images[a].name, images[b].name) for a, b in kept.tolist()]
@@ -179,17 +185,27 @@ class _Run:
                 if isinstance(plan, Job):
                     yield plan
                     continue
-                outcomes[pair] = plan
-                self.summary.num_stored += plan.status == Status.STORED
-                self.summary.num_skipped += plan.status == Status.SKIPPED
-                self._advance(1)
+                self._settle(plan, outcomes)
 
         limit = self.collection.memory_limit
         for results in dispatch(self.executor, jobs(), len(pairs), self.collection.features, limit):
+            for result in results:
+                if result.matches is None and result.geometry is None:  # no plugin could match it
+                    self._settle(
+                        outcome_of(stored.get(result[:2]) or StoredPair(*result[:2]), self.options), outcomes
+                    )
+            results = [result for result in results if result[:2] not in outcomes]
             self.uncommitted += results
             for result in results:
                 outcomes[result[:2]] = self._record(result)
             self._advance(len(results))
+
+    def _settle(self, outcome: Outcome, outcomes: dict[Pair, Outcome]) -> None:
+        """Count a pair that stays as it is."""
+        outcomes[outcome[:2]] = outcome
+        self.summary.num_stored += outcome.status == Status.STORED
+        self.summary.num_skipped += outcome.status == Status.SKIPPED
+        self._advance(1)
 
     def _record(self, result: PairResult) -> Outcome:
         image_id1, image_id2, matches, geometry = result
@@ -228,7 +244,7 @@ class _Run:
 
     def summarize_graph(self) -> None:
         images = self.collection.images
-        if self.options.mines(len(images)) and not self.options.dry_run:  # it need not revisit finished pairs
+        if self.collection.is_mining and not self.options.dry_run:  # it need not revisit finished pairs
             self.summary.num_stored = max(self.database.count_geometries() - self.summary.num_matched, 0)
         nodes = {image_id: node for node, image_id in enumerate(images)}
         links = (pair for pair in self.database.stored_pairs(min_rows=1) if pair.is_linked)

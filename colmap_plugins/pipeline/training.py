@@ -29,6 +29,6 @@ def train_pruner(
         Database(database) as opened,
         announcing_compilation(),
         threadpool_limits(1),
-        replacing(output) as scratch,
+        replacing(output, overwrite=overwrite) as scratch,
     ):
         train_on_stored(DatabaseCollection(opened, cache_limit(options)), options).save(scratch)

@@ -82,6 +82,9 @@ class Hooks:
                 )
                 for each in plain
             ]
+            if wrappers and not plain:
+                alone = Implementation(" around ".join(wrappers), name, getattr(manager.hook, name), False)
+                self._implementations[name] = [alone]
 
     def close(self) -> None:
         """Let go of the plugins. In pluggy's reference cycles, their open files might never be flushed."""
@@ -104,12 +107,21 @@ class Hooks:
     def implemented_by(self, plugin: str) -> list[str]:
         return [hook for hook, users in self._users.items() if plugin in users]
 
-    def first(self, hook: str, check: Callable[[Any], Any] | None = None, **arguments: Any) -> Any:
+    def first(
+        self,
+        hook: str,
+        check: Callable[[Any], Any] | None = None,
+        *,
+        is_required: bool = True,
+        **arguments: Any,
+    ) -> Any:
         """The first answer to a hook that replaces."""
         for implementation in self[hook]:
             if (result := implementation.call(check, **arguments)) is not None:
                 return result
-        raise PluginError(f"no plugin answered {hook}")
+        if is_required:
+            raise PluginError(f"no plugin answered {hook}")
+        return None
 
     def notify(self, hook: str, **arguments: Any) -> None:
         for implementation in self[hook]:

@@ -10,14 +10,15 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from colmap_plugins.errors import InputError, PluginError
 from colmap_plugins.hookspecs import PROJECT
 from colmap_plugins.options import did_you_mean
 
+MINER = "mined-pairs"
 BUILTINS = {
-    "mined-pairs": "colmap_plugins.pairing.plugin:MinedPairs",
+    MINER: "colmap_plugins.pairing.plugin:MinedPairs",
     "fixed-pairs": "colmap_plugins.pairing.plugin:FixedPairs",
     "pruner": "colmap_plugins.similarity.plugin:Pruner",
     "matcher": "colmap_plugins.matching.plugin:Matcher",
@@ -38,8 +39,7 @@ class Plugin(NamedTuple):
 
 def load_plugins(given: Iterable[object] = (), disabled: Iterable[str] = ()) -> list[Plugin]:
     """Plugins in call order. Each given one is an object, a class, a file's path or a module's name."""
-    given = [given] if isinstance(given, str | os.PathLike) else list(given)
-    disabled = {disabled} if isinstance(disabled, str) else set(disabled)
+    given, disabled = as_list(given), set(as_list(disabled))
     installed = sorted(importlib.metadata.entry_points(group=PROJECT), key=lambda point: point.name)
     sources = [
         *((_name_of(source), source, "given") for source in given),
@@ -58,6 +58,11 @@ def load_plugins(given: Iterable[object] = (), disabled: Iterable[str] = ()) -> 
             is_taken = any(name == plugin.name for plugin in plugins)
             plugins.append(Plugin(f"{name} ({len(plugins) + 1})" if is_taken else name, hooks, origin))
     return plugins
+
+
+def as_list(values: Any) -> list:
+    """Plugins or their names, given alone or as any iterable, in a form that can be read twice."""
+    return [values] if isinstance(values, str | os.PathLike) else list(values)
 
 
 def _is_file(source: object) -> bool:

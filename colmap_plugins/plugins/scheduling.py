@@ -8,6 +8,7 @@ from colmap_plugins.errors import PluginError
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.plugins.calling import Hooks
 from colmap_plugins.plugins.checks import check_batch
+from colmap_plugins.plugins.loading import MINER
 from colmap_plugins.types import Collection, CountedSchedule, Outcome
 
 
@@ -19,6 +20,8 @@ class Scheduler:
         else:
             raise PluginError("no plugin answered schedule_pairs")
         self._source, self._images = source, collection.images
+        # A wrapper may add pairs of its own.
+        self.is_mining = source.is_trusted and source.plugin == MINER
         with self._source.blame():
             self._batches = iter(schedule)
         self.num_pairs = schedule.num_pairs if isinstance(schedule, CountedSchedule) else None

@@ -1,26 +1,20 @@
-"""Running COLMAP's incremental mapper, and numbering its models by size."""
+"""Running COLMAP's incremental mapper."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pycolmap
 
 from colmap_plugins.database.layouts import readable_by_pycolmap
+from colmap_plugins.machine import available_processors
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.outputs import replacing
-from colmap_plugins.pipeline.summary import Summary
+from colmap_plugins.outputs import scratch_folder
 from colmap_plugins.progress import progress_bar
+from colmap_plugins.types import Image
 
 # COLMAP starts no model from a step forwards, which is all that a walk down a street offers.
 _FORWARD_MOTION = {"init_max_forward_motion": 1.0, "init_min_tri_angle": 4.0}
-
-
-@dataclass
-class Model:
-    path: str
-    num_images: int
-    num_points: int
 
 
 def _size_of_largest(models: list[Any]) -> int:
@@ -28,37 +22,48 @@ def _size_of_largest(models: list[Any]) -> int:
 
 
 def map_images(
-    database: Path, images: Path, sparse: Path, options: MatchOptions, summary: Summary, show: bool
-) -> list[Model]:
+    database: Path,
+    folder: Path,
+    images: Sequence[Image],
+    num_linked: int,
+    options: MatchOptions,
+    show: bool = False,
+    is_cancelled: Callable[[], bool] = lambda: False,
+) -> list[Any]:
+    """The `pycolmap.Reconstruction`s of these images, the largest first. At most `num_linked` can join."""
     settings: dict[str, Any] = {
         "random_seed": options.seed,
-        "num_threads": options.num_threads,
+        "num_threads": min(options.num_threads, available_processors()),
         "min_num_matches": max(options.min_num_inliers, 1),
+        "image_names": [image.name_bytes for image in images],
     }
+    found: list[Any] = []
     with (
-        replacing(sparse) as scratch,
         readable_by_pycolmap(database) as readable,
-        progress_bar("Mapping", summary.num_images, "images", show=show) as progress,
+        progress_bar("Mapping", len(images), "images", show=show) as progress,
     ):
-        scratch.mkdir()
-        found: list[Any] = []
-        for attempt, mapper in enumerate(({}, _FORWARD_MOTION)):
-            (unsorted := scratch.with_name(f"attempt-{attempt}")).mkdir()
+        token = pycolmap.CancellationToken()
+
+        def advance(count: int) -> None:
+            progress.advance(count)
+            if is_cancelled():
+                token.cancel()
+
+        for mapper in {}, _FORWARD_MOTION:
             progress.done = 0
-            mapped = pycolmap.incremental_mapping(
-                readable,
-                images,
-                unsorted,
-                settings | {"mapper": mapper},
-                initial_image_pair_callback=lambda: progress.advance(2),
-                next_image_callback=lambda: progress.advance(1),
+            with scratch_folder(database.parent) as unused_output:
+                mapped = pycolmap.incremental_mapping(
+                    readable,
+                    folder,
+                    unused_output,
+                    settings | {"mapper": mapper},
+                    initial_image_pair_callback=lambda: advance(2),
+                    next_image_callback=lambda: advance(1),
+                    cancellation_token=token,
+                )
+            found = max(
+                found, [model for model in mapped.values() if model.num_points3D()], key=_size_of_largest
             )
-            found = max(found, list(mapped.values()), key=_size_of_largest)
-            if 2 * _size_of_largest(found) >= len(summary.components[0]):
+            if is_cancelled() or 2 * _size_of_largest(found) >= num_linked:
                 break
-        models = []
-        for number, model in enumerate(sorted(found, key=lambda model: -model.num_reg_images())):
-            (scratch / str(number)).mkdir()
-            model.write(scratch / str(number))
-            models.append(Model(str(sparse / str(number)), model.num_reg_images(), model.num_points3D()))
-    return models
+    return sorted(found, key=lambda model: -model.num_reg_images())

@@ -40,7 +40,7 @@ def write_report(
                 f"{database} has more images than a report's limit of {MAX_NUM_IMAGES:,}; "
                 "`colmap-plugins graph` prints the same verdict"
             )
-        with replacing(output) as scratch:
+        with replacing(output, overwrite=overwrite) as scratch:
             analysis = Analysis(opened)
             verdict = judge(analysis)
             scratch.write_text(_render(analysis, verdict, folder), encoding="utf-8", errors="replace")

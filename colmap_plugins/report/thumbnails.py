@@ -49,7 +49,7 @@ def _thumbnail(folder: Path, image: Image, max_bytes: int) -> str | None:
 def _read(folder: Path, image: Image, side: float) -> np.ndarray | None:
     """The photo with at least `side` pixels along its longer side, if it has that many."""
     root = folder.resolve()
-    path = Path(os.path.normpath(root / image.name))
+    path = Path(os.path.normpath(root / image.file_name))
     longest = max(image.camera.width, image.camera.height)
     flag = next((flag for factor, flag in _REDUCTIONS.items() if longest / factor >= side), cv2.IMREAD_COLOR)
     try:
@@ -58,5 +58,5 @@ def _read(folder: Path, image: Image, side: float) -> np.ndarray | None:
             return None
         # Keypoints refer to the pixels as stored, whichever way up the camera was.
         return cv2.imdecode(np.fromfile(path, np.uint8), flag | cv2.IMREAD_IGNORE_ORIENTATION)
-    except (OSError, cv2.error):
+    except (OSError, ValueError, cv2.error):
         return None

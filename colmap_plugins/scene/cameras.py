@@ -55,3 +55,15 @@ def to_pycolmap(camera: Camera) -> Any:
         params=camera.params,
         has_prior_focal_length=camera.has_prior_focal_length,
     )
+
+
+def from_pycolmap(camera: Any) -> Camera:
+    params = tuple(camera.params.tolist())
+    return Camera(
+        camera.camera_id,
+        int(camera.model),
+        camera.width,
+        camera.height,
+        params,
+        camera.has_prior_focal_length,
+    )

@@ -1,19 +1,23 @@
 """Text files that name images, a pair or one to a line, however they were saved."""
 
 import csv
+import io
+import json
 import logging
 import os
 import re
 import unicodedata
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.options import did_you_mean
+from colmap_plugins.scene.names import printable
 from colmap_plugins.types import Image
 
 logger = logging.getLogger(__name__)
@@ -30,8 +34,12 @@ class BadLine(Exception):
 class ImageNames:
     """Finds the images that a line names."""
 
-    def __init__(self, images: Mapping[int, Image]) -> None:
-        self.ids = {image.name: image_id for image_id, image in images.items()}
+    def __init__(self, ids: Mapping[str, int], owner: str = "the database") -> None:
+        self.ids, self._owner = ids, owner
+
+    @classmethod
+    def of(cls, images: Mapping[int, Image]) -> Self:
+        return cls({image.name: image_id for image_id, image in images.items()})
 
     @cached_property
     def _ids_by_loose_name(self) -> dict[str, int | None]:
@@ -87,8 +95,8 @@ class ImageNames:
 
     def _explain(self, name: str) -> str:
         if _loosen(name) in self._ids_by_loose_name:
-            return f"{_excerpt(name)} fits several images; write it exactly as the database does"
-        return f"the database has no image {_excerpt(name)}"
+            return f"{_excerpt(name)} fits several images; write it exactly as {self._owner} does"
+        return f"{self._owner} has no image {_excerpt(name)}"
 
 
 def _loosen(name: str) -> str:
@@ -110,6 +118,18 @@ def _excerpt(text: str) -> str:
     return repr(text if len(text) <= 120 else f"{text[:120]}...")
 
 
+def read_lines(path: Path, *, errors: str = "strict") -> Iterator[str]:
+    """The lines of any text file that a user gives: UTF-8, or the UTF-16 that PowerShell's > writes."""
+    try:
+        with path.open("rb") as file:
+            yield from io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), errors)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        near = error.object[max(error.start - 20, 0) : error.end + 20]
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text, at {near!r}; save it as UTF-8") from error
+
+
 class ListFile:
     """The lines of a list. As in COLMAP, a bad line is reported and the others are used."""
 
@@ -120,13 +140,9 @@ class ListFile:
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
         """Each line but the comments, with its number. An empty row of a spreadsheet is a blank line."""
-        try:
-            with self.path.open(encoding="utf-8-sig", errors="replace") as file:
-                for number, line in enumerate(map(str.strip, file), 1):
-                    if not line.startswith("#"):
-                        yield number, line if line.strip(_SEPARATORS) else ""
-        except OSError as error:
-            raise InputError(f"{self.path} cannot be read: {error.strerror}") from error
+        for number, line in enumerate(map(str.strip, read_lines(self.path)), 1):
+            if not line.startswith("#"):
+                yield number, line if line.strip(_SEPARATORS) else ""
 
     def skip(self, number: int, problem: BadLine) -> None:
         self._num_skipped += 1
@@ -135,7 +151,7 @@ class ListFile:
 
     def report(self, *, is_any_usable: bool) -> None:
         if self._problems and not is_any_usable:
-            raise InputError(f"{self._problems[0]}. No line is usable: expected image names in UTF-8 text")
+            raise InputError(f"{self._problems[0]}. No line is usable")
         for problem in self._problems:
             logger.warning("%s. It is skipped.", problem)
         if self._num_skipped > _LINES_SHOWN:
@@ -146,7 +162,7 @@ class ListFile:
 
 def read_pair_list(path: str | os.PathLike, images: Mapping[int, Image]) -> np.ndarray:
     """(K, 2) image ids, as listed."""
-    names, file, image_ids = ImageNames(images), ListFile(path), array("q")
+    names, file, image_ids = ImageNames.of(images), ListFile(path), array("q")
     for number, line in file:
         try:
             image_ids.extend(names.parse_pair(line) if line else ())
@@ -156,21 +172,26 @@ def read_pair_list(path: str | os.PathLike, images: Mapping[int, Image]) -> np.n
     return np.array(image_ids).reshape(-1, 2)
 
 
-def read_image_list(path: str | os.PathLike, images: Mapping[int, Image]) -> list[str]:
-    """The database's names of the listed images."""
-    names, file, image_ids = ImageNames(images), ListFile(path), []
-    for number, line in file:
+def read_image_list(
+    path: str | os.PathLike, names: Sequence[str], owner: str = "the database", folder: Path | None = None
+) -> list[str]:
+    """Those of `names` that a list gives, each once. With a `folder`, it may also give any file there."""
+    file, rows = ListFile(path), []
+    lines = [(number, line) for number, line in file if line]
+    names = [*names, *(line for _, line in lines if folder and os.path.isfile(folder / line))]  # noqa: PTH113  never raises
+    known = ImageNames({printable(name): row for row, name in enumerate(names)}, owner)
+    for number, line in lines:
         try:
-            image_ids += [names.parse_name(line)] if line else []
+            rows.append(known.parse_name(line))
         except BadLine as problem:
             file.skip(number, problem)
-    file.report(is_any_usable=bool(image_ids))
-    return [images[image_id].name for image_id in image_ids]
+    file.report(is_any_usable=bool(rows))
+    return [names[row] for row in dict.fromkeys(rows)]
 
 
 def pairs_from_names(pairs: Iterable, images: Mapping[int, Image]) -> np.ndarray:
     """(K, 2) image ids of pairs of names, all of which must exist."""
-    ids, image_ids = ImageNames(images).ids, array("q")
+    ids, image_ids = ImageNames.of(images).ids, array("q")
     for pair in pairs:
         names = tuple(pair) if isinstance(pair, Iterable) and not isinstance(pair, str) else ()
         if len(names) != 2 or not all(isinstance(name, str) for name in names):

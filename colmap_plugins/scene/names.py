@@ -17,3 +17,8 @@ def capture_order(names: Iterable[str]) -> list[str]:
 
 def folder_of(name: str) -> str:
     return name.replace("\\", "/").rpartition("/")[0]
+
+
+def printable(file_name: str) -> str:
+    """A file's name as `Image.name` has it, with U+FFFD for bytes that are not UTF-8."""
+    return file_name.encode(errors="surrogateescape").decode(errors="replace")

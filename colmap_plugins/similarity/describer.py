@@ -33,7 +33,7 @@ class PairDescriber:
         index = RetrievalIndex.of(collection, options)
         self._signatures, self.kind = index.signatures, index.descriptor_kind
         self._rows = ImageRows(collection.images)
-        is_mining = options.mines(len(self._rows))
+        is_mining = collection.is_mining
         self.max_rejected = _MINING_MAX_REJECTED if is_mining else _MAX_REJECTED
         if model is not None and model.descriptor_kind != self.kind:
             raise InputError(

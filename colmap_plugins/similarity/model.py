@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.hashing.hasher import Hasher
+from colmap_plugins.scene.archives import read_arrays
 from colmap_plugins.similarity.forest import Forest, grow_forest
 from colmap_plugins.similarity.sketch import APPEARANCE_LENGTH, GEOMETRY_LENGTH, as_correspondences
 
 FORMAT_VERSION = 1
 MIN_LINKED, MIN_FAILED = 40, 160  # pairs to learn from, of which a half sets the threshold
 _MAX_FILE_BYTES = 64 * 2**20  # unpacked; a model takes under 1 MiB
+_MAX_SKETCH_SIZE = 2**16  # training uses at most 4,096, and the hash tables grow with it
 _STRONG_INLIERS = 50
 _MAX_STRONG_LOSS = 0.003
 _MAX_REJECTED_BY_RETRIEVAL = 0.5
@@ -93,33 +93,26 @@ class PrunerModel:
     @classmethod
     def load(cls, path: str | os.PathLike) -> PrunerModel:
         try:
-            with zipfile.ZipFile(path) as archive:
-                if sum(entry.file_size for entry in archive.infolist()) > _MAX_FILE_BYTES:
-                    raise InputError(f"it unpacks to more than the limit of {_MAX_FILE_BYTES:,} bytes")
-            with np.load(path, allow_pickle=False) as arrays:
-                if arrays["format_version"] != FORMAT_VERSION:
-                    raise InputError(
-                        f"its format is {arrays['format_version']}, and this release reads {FORMAT_VERSION}"
-                    )
-                hasher = Hasher(**{field.name: arrays[field.name] for field in dataclasses.fields(Hasher)})
-                kind = int(arrays["descriptor_type"]), str(arrays["descriptor_dtype"]), len(hasher.projection)
-                forest, threshold = Forest.from_arrays(arrays), float(arrays["threshold"])
-                model = cls(kind, int(arrays["sketch_size"]), hasher, forest, arrays["weights"], threshold)
+            arrays = read_arrays(path, _MAX_FILE_BYTES)
+            if arrays["format_version"] != FORMAT_VERSION:
+                raise InputError(
+                    f"its format is {arrays['format_version']}, and this release reads {FORMAT_VERSION}"
+                )
+            hasher = Hasher(**{field.name: arrays[field.name] for field in dataclasses.fields(Hasher)})
+            kind = int(arrays["descriptor_type"]), str(arrays["descriptor_dtype"]), len(hasher.projection)
+            forest, threshold = Forest.from_arrays(arrays), float(arrays["threshold"])
+            model = cls(kind, int(arrays["sketch_size"]), hasher, forest, arrays["weights"], threshold)
             fits = model.forest.widths.tolist() == [APPEARANCE_LENGTH, GEOMETRY_LENGTH]
-            if not fits or model.sketch_size < 1 or model.weights.shape != (model.forest.num_leaves,):
+            if (
+                not fits
+                or not 0 < model.sketch_size <= _MAX_SKETCH_SIZE
+                or model.weights.shape != (model.forest.num_leaves,)
+            ):
                 raise InputError("its arrays do not fit one another")
             if not np.isfinite(np.r_[model.weights, model.threshold]).all():
                 raise InputError("its weights are not finite")
         except OSError as error:
             raise InputError(f"the model {path} cannot be read: {error.strerror or error}") from error
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            KeyError,
-            TypeError,
-            ValueError,
-            MemoryError,
-        ) as error:
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             raise InputError(f"{path} is not a whole model from `colmap-plugins train`: {error}") from error
         return model

@@ -1,5 +1,7 @@
 """The built-in pruner."""
 
+from typing import Any
+
 import numpy as np
 
 from colmap_plugins.hookspecs import hookimpl
@@ -10,17 +12,24 @@ from colmap_plugins.types import Collection, Outcome
 class Pruner:
     @hookimpl
     def start_run(self, collection: Collection, options: MatchOptions) -> None:
-        self._screening = None
-        if options.prunes_every_pair or (options.pruner == "auto" and options.mines(len(collection.images))):
-            from colmap_plugins.similarity.screening import Screening
-
-            self._screening = Screening(collection, options)
+        self._screening = _screening(collection, options) if options.prunes_every_pair else None
 
     @hookimpl
-    def prune_pairs(self, pairs: np.ndarray) -> np.ndarray | None:
+    def prune_pairs(
+        self, pairs: np.ndarray, collection: Collection, options: MatchOptions
+    ) -> np.ndarray | None:
+        # Unasked, it screens only the miner's guesses: whoever else names a pair wants it matched.
+        if self._screening is None and options.pruner == "auto" and collection.is_mining:
+            self._screening = _screening(collection, options)
         return self._screening.screen(pairs) if self._screening else None
 
     @hookimpl
     def batch_finished(self, outcomes: list[Outcome]) -> None:
         if self._screening:
             self._screening.learn(outcomes)
+
+
+def _screening(collection: Collection, options: MatchOptions) -> Any:
+    from colmap_plugins.similarity.screening import Screening  # which a small run would wait for
+
+    return Screening(collection, options)

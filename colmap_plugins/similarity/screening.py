@@ -66,7 +66,7 @@ class Screening:
     def _score(self, model: PrunerModel, pairs: np.ndarray) -> np.ndarray:
         """In the order given: that of the cache follows the free memory, and must decide no tie."""
         order, scores = self._collection.order_for_cache(pairs), np.full(len(pairs), -np.inf)
-        if not self._options.mines(len(self._rows)):  # mining looks for just the links that retrieval misses
+        if not self._collection.is_mining:  # mining looks for just the links that retrieval misses
             order = order[self._describer.retrieval_scores(pairs[order]) >= model.min_retrieval_score]
         scores[order] = np.concatenate([[], *map(model.score, self._describer.describe(pairs[order]))])
         return scores
