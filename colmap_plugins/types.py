@@ -161,6 +161,11 @@ class TwoViewGeometry:
     H: np.ndarray | None = None
     qvec: np.ndarray | None = None  # camera 2 from camera 1: w, x, y, z
     tvec: np.ndarray | None = None
+    #: A camera without a focal prior, with the focal length that this pair gives it. E then refers to it.
+    camera1: Camera | None = None
+    camera2: Camera | None = None
+    #: If the inliers are fixed in the frame: what is stored if the collection shows them to be an overlay.
+    if_overlay: TwoViewGeometry | None = None
 
     @property
     def num_linking_inliers(self) -> int:
@@ -169,6 +174,7 @@ class TwoViewGeometry:
 
 NO_GEOMETRY = TwoViewGeometry()
 GEOMETRY_SHAPES = {"F": (3, 3), "E": (3, 3), "H": (3, 3), "qvec": (4,), "tvec": (3,)}
+GEOMETRY_CAMERAS = ("camera1", "camera2")
 
 
 class PairResult(NamedTuple):

@@ -1,15 +1,17 @@
 """Arrays to and from COLMAP's blobs. Kernels check no bounds, so every size is checked here."""
 
+import struct
 from typing import Any
 
 import numpy as np
 
-from colmap_plugins.types import DescriptorType
+from colmap_plugins.types import Camera, DescriptorType
 
 PAIR_ID_BASE = 2_147_483_647
 MAX_NUM_FEATURES = 2_000_000
 MAX_DESCRIPTOR_LENGTH = 2048
 _MAX_COORDINATE = 1e7
+_CAMERA_HEAD = "<IiQQ?Q"  # id, model, width, height, whether it has a focal prior, the number of parameters
 
 
 def pair_id(image_id1: Any, image_id2: Any) -> Any:
@@ -86,3 +88,27 @@ def decode_doubles(data: Any, shape: tuple[int, ...]) -> np.ndarray | None:
 
 def encode(array: np.ndarray | None, dtype: str) -> bytes | None:
     return None if array is None or not len(array) else array.astype(dtype, copy=False).tobytes()
+
+
+def encode_camera(camera: Camera | None) -> bytes | None:
+    if camera is None:
+        return None
+    head = (
+        camera.camera_id & 0xFFFFFFFF,
+        camera.model,
+        camera.width,
+        camera.height,
+        camera.has_prior_focal_length,
+    )
+    return struct.pack(f"{_CAMERA_HEAD}{len(camera.params)}d", *head, len(camera.params), *camera.params)
+
+
+def decode_camera(data: Any) -> Camera | None:
+    """A geometry's estimated camera, or None if it is unset or damaged."""
+    start = struct.calcsize(_CAMERA_HEAD)
+    if not isinstance(data, bytes) or len(data) < start:
+        return None
+    camera_id, model, width, height, has_prior, count = struct.unpack_from(_CAMERA_HEAD, data)
+    if len(data) != start + 8 * count:
+        return None
+    return Camera(camera_id, model, width, height, struct.unpack_from(f"<{count}d", data, start), has_prior)

@@ -15,6 +15,7 @@ from colmap_plugins.database.connection import Connection
 from colmap_plugins.database.images import read_images
 from colmap_plugins.errors import DamagedPairError, DatabaseError, UnusableImageError
 from colmap_plugins.types import (
+    GEOMETRY_CAMERAS,
     GEOMETRY_SHAPES,
     UNLINKED_CONFIGS,
     Config,
@@ -94,6 +95,7 @@ class Database:
             self.layout = self._read_layout()
             on_error.pop_all()
         self._geometry_columns = [c for c in GEOMETRY_SHAPES if c in self.layout["two_view_geometries"]]
+        self._camera_columns = [c for c in GEOMETRY_CAMERAS if c in self.layout["two_view_geometries"]]
 
     def __enter__(self) -> Self:
         return self
@@ -195,14 +197,15 @@ class Database:
         return None if row is None else self._decode_matches(image_id1, image_id2, row)
 
     def read_geometry(self, image_id1: int, image_id2: int) -> TwoViewGeometry | None:
-        columns = ", ".join(["rows, cols, data, config", *self._geometry_columns])
+        columns = ", ".join(["rows, cols, data, config", *self._geometry_columns, *self._camera_columns])
         row = self._row(columns, "two_view_geometries", "pair_id", blobs.pair_id(image_id1, image_id2))
         if row is None:
             return None
         config = Config(row[3]) if row[3] in set(Config) else Config.UNDEFINED
-        stored = zip(self._geometry_columns, row[4:], strict=True)
-        matrices = {name: blobs.decode_doubles(data, GEOMETRY_SHAPES[name]) for name, data in stored}
-        return TwoViewGeometry(config, self._decode_matches(image_id1, image_id2, row[:3]), **matrices)
+        stored = dict(zip([*self._geometry_columns, *self._camera_columns], row[4:], strict=True))
+        fields: dict[str, Any] = {c: blobs.decode_camera(stored[c]) for c in self._camera_columns}
+        fields |= {c: blobs.decode_doubles(stored[c], GEOMETRY_SHAPES[c]) for c in self._geometry_columns}
+        return TwoViewGeometry(config, self._decode_matches(image_id1, image_id2, row[:3]), **fields)
 
     def write_pairs(self, results: Sequence[PairResult]) -> None:
         """Insert or replace the rows of these pairs, in one transaction."""
@@ -214,12 +217,20 @@ class Database:
             if (geometry := result.geometry) is not None:
                 inliers = geometry.inlier_matches
                 matrices = [blobs.encode(getattr(geometry, name), "<f8") for name in self._geometry_columns]
+                cameras = [blobs.encode_camera(getattr(geometry, name)) for name in self._camera_columns]
                 geometries.append(
-                    (key, len(inliers), blobs.encode(inliers, "<u4"), int(geometry.config), *matrices)
+                    (
+                        key,
+                        len(inliers),
+                        blobs.encode(inliers, "<u4"),
+                        int(geometry.config),
+                        *matrices,
+                        *cameras,
+                    )
                 )
             elif result.matches is not None:  # an old geometry would not describe the new matches
                 outdated.append((key,))
-        columns = ["config", *self._geometry_columns]
+        columns = ["config", *self._geometry_columns, *self._camera_columns]
         self.connection.transact(
             ("DELETE FROM two_view_geometries WHERE pair_id = ?", outdated),
             ("INSERT OR REPLACE INTO matches (pair_id, rows, cols, data) VALUES (?, ?, 2, ?)", matches),

@@ -72,9 +72,13 @@ class Worker:
         arguments: dict[str, Any] = {"features1": features1, "features2": features2, "options": options}
         check = partial(check_geometry, features1, features2)
         geometry = self.hooks.first("verify_matches", check, matches=matches, **arguments)
-        if options.guided_matching and geometry.num_linking_inliers:
-            guided = self.hooks.first(
-                "match_guided", partial(check_matches, features1, features2), geometry=geometry, **arguments
-            )
-            return dataclasses.replace(geometry, inlier_matches=guided.indices)
-        return geometry
+        return self._guide(features1, features2, geometry) if options.guided_matching else geometry
+
+    def _guide(self, features1: Features, features2: Features, geometry: TwoViewGeometry) -> TwoViewGeometry:
+        if not geometry.num_linking_inliers:
+            return geometry
+        arguments: dict[str, Any] = {"features1": features1, "features2": features2, "options": self.options}
+        check = partial(check_matches, features1, features2)
+        guided = self.hooks.first("match_guided", check, geometry=geometry, **arguments)
+        if_overlay = geometry.if_overlay and self._guide(features1, features2, geometry.if_overlay)
+        return dataclasses.replace(geometry, inlier_matches=guided.indices, if_overlay=if_overlay)

@@ -40,7 +40,7 @@ def geometry_gate(
     pixels = features1.keypoints[:, :2], features2.keypoints[:, :2]
     both = features1.image.camera, features2.image.camera
     are_straight = all(cameras.is_pinhole(camera) and not cameras.is_distorted(camera) for camera in both)
-    are_calibrated = all(camera.has_prior_focal_length or cameras.is_spherical(camera) for camera in both)
+    are_calibrated = all(map(cameras.is_calibrated, both))
     if geometry.E is not None and are_calibrated and (geometry.F is None or not are_straight):
         angle = np.mean([cameras.to_pycolmap(camera).cam_from_img_threshold(max_error) for camera in both])
         rays1, rays2 = features1.derive(cameras.camera_rays), features2.derive(cameras.camera_rays)

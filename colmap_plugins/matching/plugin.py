@@ -4,8 +4,10 @@ import numpy as np
 
 from colmap_plugins.hookspecs import hookimpl
 from colmap_plugins.matching import Hasher, HashIndex, MatchRules, match_cascade, match_exact
+from colmap_plugins.matching.early_stop import MIN_FEATURES
 from colmap_plugins.matching.guided import geometry_gate
 from colmap_plugins.options import MatchOptions
+from colmap_plugins.scene.frame_trust import layout_of, trusted_layouts
 from colmap_plugins.scene.frames import image_frames
 from colmap_plugins.scene.sampling import sample_descriptors
 from colmap_plugins.types import (
@@ -27,11 +29,17 @@ _LEARNED_RULES = MatchRules(max_ratio=1.0, max_distance=(2 - 2 * 0.85) ** 0.5)
 class Matcher:
     def __init__(self) -> None:
         self._hashers: dict[tuple | None, Hasher] = {}  # by kind of descriptor
+        self._trusted_layouts: set[tuple] = set()
 
     @hookimpl
     def start_run(self, collection: Collection, options: MatchOptions) -> None:
         samples = sample_descriptors(collection, _TRAINING_IMAGES, _TRAINING_FEATURES)
         self._hashers = {kind: Hasher.train(sample, options.seed) for kind, sample in samples.items()}
+        can_stop = any(image.num_features >= MIN_FEATURES for image in collection.images.values())
+        # The early stop asks what RRWM would, of as many matches as COLMAP's default.
+        can_stop &= options.refiner in ("auto", "rrwm") and options.min_num_inliers >= MAPPER_MIN_INLIERS
+        can_stop &= options.early_stop and options.matcher == "cascade" and not options.dry_run
+        self._trusted_layouts = trusted_layouts(collection) if can_stop else set()
 
     @hookimpl
     def match_features(
@@ -42,7 +50,7 @@ class Matcher:
         rules = _rules(features1.descriptor_type, options)
         if options.matcher == "exact":
             return match_exact(np.asarray(features1.descriptors), np.asarray(features2.descriptors), rules)
-        frames = _frames_to_stop_early(features1, features2, options) if rules.proposal_ratio else None
+        frames = self._frames_to_stop_early(features1, features2) if rules.proposal_ratio else None
         return match_cascade(
             features1.derive(self._index), features2.derive(self._index), rules, frames=frames
         )
@@ -56,7 +64,7 @@ class Matcher:
         if features1.can_match(features2) and (
             gate := geometry_gate(features1, features2, geometry, options.max_error)
         ):
-            rules = _rules(features1.descriptor_type, options)._replace(proposal_ratio=0.0)
+            rules = _colmap_rules(features1.descriptor_type, options)
             found = match_cascade(
                 features1.derive(self._index), features2.derive(self._index), rules, gate
             ).indices
@@ -70,24 +78,33 @@ class Matcher:
             self._hashers[features.descriptor_kind] = Hasher.train(features.descriptors[:0])
         return self._hashers[features.descriptor_kind].index(features.descriptors)
 
-
-def _frames_to_stop_early(
-    features1: Features, features2: Features, options: MatchOptions
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """None unless RRWM would need the same frames to agree, on as many matches as COLMAP's default."""
-    if not options.early_stop or options.refiner == "rrwhm" or options.min_num_inliers < MAPPER_MIN_INLIERS:
-        return None
-    frames1, has_frames1 = features1.derive(image_frames)
-    frames2, has_frames2 = features2.derive(image_frames)
-    return (frames1, frames2) if has_frames1 and has_frames2 else None
+    def _frames_to_stop_early(
+        self, features1: Features, features2: Features
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        if not {layout_of(features1), layout_of(features2)} <= self._trusted_layouts:
+            return None
+        frames1, has_frames1 = features1.derive(image_frames)
+        frames2, has_frames2 = features2.derive(image_frames)
+        return (frames1, frames2) if has_frames1 and has_frames2 else None
 
 
-def _rules(descriptor_type: DescriptorType, options: MatchOptions) -> MatchRules:
-    defaults = _LEARNED_RULES if descriptor_type > DescriptorType.SIFT else MatchRules()
-    proposes = options.refiner != "none" and options.max_ratio is None
+def _defaults(descriptor_type: DescriptorType) -> MatchRules:
+    return _LEARNED_RULES if descriptor_type > DescriptorType.SIFT else MatchRules()
+
+
+def _colmap_rules(descriptor_type: DescriptorType, options: MatchOptions) -> MatchRules:
+    defaults = _defaults(descriptor_type)
     return MatchRules(
         options.max_ratio or defaults.max_ratio,
         options.max_distance or defaults.max_distance,
         options.cross_check,
-        PROPOSAL_RATIO if proposes else 0.0,
     )
+
+
+def _rules(descriptor_type: DescriptorType, options: MatchOptions) -> MatchRules:
+    """With proposals for the refiner, unless a `max_ratio` up to the default bounds the matches."""
+    rules, default_ratio = _colmap_rules(descriptor_type, options), _defaults(descriptor_type).max_ratio
+    if options.refiner == "none" or (options.max_ratio is not None and options.max_ratio <= default_ratio):
+        return rules
+    # What only a looser ratio admits is mostly wrong. If strict, it would crowd out a weak pair's seeds.
+    return rules._replace(max_ratio=default_ratio, proposal_ratio=PROPOSAL_RATIO, loose_ratio=rules.max_ratio)

@@ -18,13 +18,16 @@ class MatchRules(NamedTuple):
     #: Beyond the strict matches, propose each of a feature's two nearest neighbours that is this much
     #: nearer than its fourth. A repeated structure fails the ratio test, but passes this one.
     proposal_ratio: float = 0.0
+    #: Also propose what passes the ratio test at this looser ratio.
+    loose_ratio: float = 0.0
 
-    def squared(self, unit: float) -> tuple[float, float, float, bool]:
+    def squared(self, unit: float) -> tuple[float, float, float, float, bool]:
         """The arguments of `apply_rules`, for descriptors of norm `unit`."""
         return (
             float(self.max_ratio) ** 2,
             min(float(self.max_distance * unit) ** 2, float(FAR) / 2),
             float(self.proposal_ratio) ** 2,
+            float(max(self.loose_ratio, self.max_ratio)) ** 2,
             bool(self.cross_check),
         )
 
@@ -37,6 +40,7 @@ def apply_rules(
     max_ratio: float,
     max_distance: float,
     proposal_ratio: float,
+    loose_ratio: float,
     cross_check: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The fields of `Matches`. A score is 1 / (1 + ratio ** 2), with the ratio to the nearest rival.
@@ -62,7 +66,7 @@ def apply_rules(
         background = last * proposal_ratio
         clear = second * max_ratio
         bound = lanes.maximum(
-            clear, lanes.minimum(background, lanes.where_positive(first - clear, second + 1.0))
+            second * loose_ratio, lanes.minimum(background, lanes.where_positive(first - clear, second + 1.0))
         )
         bound = lanes.maximum(bound, lanes.minimum(background, first + 1.0))
         passing = 0
@@ -89,7 +93,7 @@ def apply_rules(
                 is_proposed &= own <= reverse[target, 1]
             indices[count, 0], indices[count, 1] = query, target
             scores[count], strict[count] = (rival + 1) / (rival + own + 1), own < max_ratio * rival
-            count += strict[count] | is_proposed
+            count += (own < loose_ratio * rival) | is_proposed
     return indices[:count].copy(), scores[:count], strict[:count]
 
 

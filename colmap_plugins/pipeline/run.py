@@ -194,11 +194,21 @@ class _Run:
                     self._settle(
                         outcome_of(stored.get(result[:2]) or StoredPair(*result[:2]), self.options), outcomes
                     )
-            results = [result for result in results if result[:2] not in outcomes]
+            results = [self._decide(result) for result in results if result[:2] not in outcomes]
             self.uncommitted += results
             for result in results:
                 outcomes[result[:2]] = self._record(result)
             self._advance(len(results))
+
+    def _decide(self, result: PairResult) -> PairResult:
+        if result.geometry is None or result.geometry.if_overlay is None:
+            return result
+        from colmap_plugins.pipeline.still_pairs import StillPairs
+
+        make = partial(StillPairs, self.database, self.collection, Worker(self.hooks, self.options))
+        return self.collection.derive(StillPairs, make).decide(
+            result, result.geometry, result.geometry.if_overlay
+        )
 
     def _settle(self, outcome: Outcome, outcomes: dict[Pair, Outcome]) -> None:
         """Count a pair that stays as it is."""

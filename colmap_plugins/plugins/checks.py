@@ -1,5 +1,6 @@
 """Checks on what plugins return. Kernels and COLMAP's mapper trust whatever passes them."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,16 @@ import numpy as np
 
 from colmap_plugins.plugins.calling import InvalidResult
 from colmap_plugins.scene.pairs import distinct_pairs, first_occurrences
-from colmap_plugins.types import GEOMETRY_SHAPES, Config, Features, Image, Matches, TwoViewGeometry
+from colmap_plugins.types import (
+    GEOMETRY_CAMERAS,
+    GEOMETRY_SHAPES,
+    Camera,
+    Config,
+    Features,
+    Image,
+    Matches,
+    TwoViewGeometry,
+)
 
 
 def check_batch(batch: Any, images: Mapping[int, Image]) -> np.ndarray:
@@ -50,14 +60,30 @@ def check_geometry(features1: Features, features2: Features, geometry: Any) -> T
         raise InvalidResult(f"a {type(geometry).__name__}, not a colmap_plugins.TwoViewGeometry")
     if geometry.config not in set(Config):
         raise InvalidResult(f"the unknown config {geometry.config!r}")
-    matrices = {}
+    fields: dict[str, Any] = {}
     for name, shape in GEOMETRY_SHAPES.items():
         if (value := getattr(geometry, name)) is not None:
-            matrices[name] = np.asarray(value, np.float64)
-            if matrices[name].shape != shape or not np.isfinite(matrices[name]).all():
+            fields[name] = np.asarray(value, np.float64)
+            if fields[name].shape != shape or not np.isfinite(fields[name]).all():
                 raise InvalidResult(f"a geometry whose {name} is not finite and of shape {shape}")
+    for name, features in zip(GEOMETRY_CAMERAS, (features1, features2), strict=True):
+        if (camera := getattr(geometry, name)) is not None:
+            fields[name] = _check_camera(camera, features.image.camera, name)
+    if geometry.if_overlay is not None:
+        fields["if_overlay"] = check_geometry(features1, features2, geometry.if_overlay)
     inliers = check_matches(features1, features2, geometry.inlier_matches).indices
-    return TwoViewGeometry(Config(geometry.config), inliers, **matrices)
+    return TwoViewGeometry(Config(geometry.config), inliers, **fields)
+
+
+def _check_camera(camera: Any, original: Camera, name: str) -> Camera:
+    params = np.asarray(camera.params if isinstance(camera, Camera) else (), np.float64)
+    if (
+        params.shape != (len(original.params),)
+        or not np.isfinite(params).all()
+        or camera.model != original.model
+    ):
+        raise InvalidResult(f"a geometry whose {name} is not the image's camera with other finite parameters")
+    return dataclasses.replace(original, params=tuple(params.tolist()))
 
 
 def _index_pairs(values: Any, what: str) -> np.ndarray:

@@ -19,18 +19,33 @@ _RANKS = 256
 _MIN_LONE_SCORE = 0.67  # a ratio of 0.7
 
 
-def refine(frames1: np.ndarray, frames2: np.ndarray, matches: Matches, *, has_frames: bool) -> Matches:
+def refine(
+    frames1: np.ndarray, frames2: np.ndarray, matches: Matches, *, has_frames: bool, max_ratio: float = 0.0
+) -> Matches:
     """One-to-one matches, best first, or none if the candidates hold no consistent set.
 
     Takes (N, 6) float32 keypoints, and matches whose indices are within range. Runs RRWM if the
-    keypoints have frames, and RRWHM on their positions otherwise.
+    keypoints have frames, and RRWHM on their positions otherwise. Supported matches that pass a
+    `max_ratio` are kept however many there are.
     """
     if len(matches.indices) < MIN_SEEDS:
         return NO_MATCHES
     nodes, fits, links, weights = _associate(frames1, frames2, matches.indices, matches.strict, has_frames)
     if not len(nodes):
         return NO_MATCHES
-    return Matches(*_walk(len(frames1), len(frames2), *matches, nodes, fits, links, weights, has_frames))
+    return Matches(
+        *_walk(
+            len(frames1),
+            len(frames2),
+            *matches,
+            nodes,
+            fits,
+            links,
+            weights,
+            has_frames,
+            1 / (1 + max_ratio**2),
+        )
+    )
 
 
 @kernel
@@ -55,6 +70,7 @@ def _walk(
     links: np.ndarray,
     weights: np.ndarray,
     has_frames: bool,
+    unbounded_score: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     count = len(nodes)
     pairs, unary = np.empty((count, 2), np.int32), np.empty(count, np.float32)
@@ -88,11 +104,12 @@ def _walk(
         m = nodes[k]
         if not (is_consistent and is_kept[k]):
             continue
-        num_rescuable -= is_supported[k] and not strict[m]
+        is_rescued = not (strict[m] or scores[m] > unbounded_score)
+        num_rescuable -= is_supported[k] and is_rescued
         # In a weak pair, good matches are too sparse to have neighbours. Not being strict, they still
         # answer to the tight epipolar bound.
         if (
-            (strict[m] or num_rescuable >= 0)
+            (not is_rescued or num_rescuable >= 0)
             if is_supported[k]
             else (strict[m] and scores[m] > _MIN_LONE_SCORE)
         ):

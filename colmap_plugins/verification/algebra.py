@@ -121,25 +121,25 @@ def refit(
     Weights are Cauchy's, of squared `scale`. F and E move along their manifolds, which fits far better
     than a free solution that is projected afterwards.
     """
-    normal = _normal_matrix(kind, points, _weights(kind, model, points, count, errors, limit, scale))
+    normal = normal_matrix(kind, points, sampson_weights(kind, model, points, count, errors, limit, scale))
     if kind == HOMOGRAPHY:
-        _least_eigenvector(normal, model)
+        least_eigenvector(normal, model)
         return
     forbidden, stiffened = np.empty((3, 9)), np.empty((9, 9))
     stiffness = 100 * (normal[8, 8] + normal[2, 2] + normal[6, 6])
     for _ in range(3 if kind == ESSENTIAL else 1):
-        _project(kind, model, forbidden)
+        project(kind, model, forbidden)
         for i in range(9):
             for j in range(i + 1):
                 stiffened[i, j] = normal[i, j]
                 for direction in range(3 if kind == ESSENTIAL else 1):
                     stiffened[i, j] += stiffness * forbidden[direction, i] * forbidden[direction, j]
-        _least_eigenvector(stiffened, model)
-    _project(kind, model, forbidden)
+        least_eigenvector(stiffened, model)
+    project(kind, model, forbidden)
 
 
 @subroutine
-def _weights(
+def sampson_weights(
     kind: int,
     model: np.ndarray,
     points: np.ndarray,
@@ -162,7 +162,7 @@ def _weights(
 
 
 @subroutine
-def _normal_matrix(kind: int, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def normal_matrix(kind: int, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(9, 9): the weighted sum of the outer products of the points' equations.
 
     Each entry sums a product of two coordinates of image 2 and two of image 1, so 36 sums give them all.
@@ -193,7 +193,7 @@ def _normal_matrix(kind: int, points: np.ndarray, weights: np.ndarray) -> np.nda
 
 
 @subroutine
-def _least_eigenvector(matrix: np.ndarray, vector: np.ndarray) -> None:
+def least_eigenvector(matrix: np.ndarray, vector: np.ndarray) -> None:
     """Inverse iteration from `vector`, on a symmetric matrix's lower triangle, which is destroyed."""
     size = len(vector)
     floor = 1e-30
@@ -221,7 +221,7 @@ def _least_eigenvector(matrix: np.ndarray, vector: np.ndarray) -> None:
 
 
 @subroutine
-def _project(kind: int, model: np.ndarray, forbidden: np.ndarray) -> None:
+def project(kind: int, model: np.ndarray, forbidden: np.ndarray) -> None:
     """Move a model to the nearest F or E, and write the directions that leave that manifold."""
     frames, gram = np.empty((2, 3, 3)), np.empty((3, 3))  # left and right frames; row 2 is the epipole
     for side in range(2):
@@ -232,7 +232,7 @@ def _project(kind: int, model: np.ndarray, forbidden: np.ndarray) -> None:
                 gram[i, j] = 0
                 for k in range(3):
                     gram[i, j] += model[i * across + k * along] * model[j * across + k * along]
-        _least_eigenvector(gram, frames[side, 2])
+        least_eigenvector(gram, frames[side, 2])
         # An orthonormal basis around a unit vector (Duff et al. 2017).
         x, y, z = frames[side, 2, 0], frames[side, 2, 1], frames[side, 2, 2]
         sign = math.copysign(1.0, z)

@@ -10,12 +10,14 @@ from colmap_plugins.kernels import kernel
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.types import Features
 
-_EXACT_PIXELS = 1.0  # an overlay's keypoints move less than this, though the scene behind it changes
+EXACT_PIXELS = 1.0  # an overlay's keypoints move less than this, though the scene behind it changes
 _NEAR_PIXELS = 4.0
 _MIN_OVERLAY_MATCHES = 5
 _GRID = 8
-_MIN_STILL_SHARE_OF_CELL = 0.1
-_MIN_STILL_SHARE_OF_IMAGE = 0.5
+_MIN_STILL_SHARE_OF_CELL = 0.15  # of its features; the marks of a tiled logo are fewer
+_MIN_STILL_SHARE_OF_IMAGE = 1 / 3  # of its cells; a logo, or a bar along one edge, covers less
+_MIN_DRIFT_PIXELS = 0.1  # compression shifts an overlay's keypoints less than this, all together
+_MIN_DRIFT_SIGNIFICANCE = 10.0  # an F statistic; chance gives 1, or 2 as SIFT repeats keypoints
 
 
 def find_fixed(features1: Features, features2: Features, points: np.ndarray) -> np.ndarray | None:
@@ -30,8 +32,24 @@ def find_fixed(features1: Features, features2: Features, points: np.ndarray) -> 
     return is_near if num_exact >= _MIN_OVERLAY_MATCHES and 2 * num_exact > num_near else None
 
 
-def is_standing_still(features: Features, fixed_points: np.ndarray) -> bool:
-    """Whether the (2, K) points that did not move cover the image's features, as no overlay does."""
+def may_be_scene(features: Features, fixed_points: np.ndarray) -> bool:
+    """Whether (4, K) fixed matches could be a scene before a camera that barely moved. A logo's cannot."""
+    return _covers_image(features, fixed_points[:2]) or _drifts(fixed_points)
+
+
+def _drifts(points: np.ndarray) -> bool:
+    """Whether the matches share a motion, however small."""
+    motion = (points[2:] - points[:2]).T
+    is_exact = np.hypot(*motion.T) < EXACT_PIXELS
+    design, motion = np.c_[points[:2, is_exact].T, np.ones(is_exact.sum())], motion[is_exact]
+    if len(motion) <= 2 * design.shape[1]:
+        return False
+    shared = design @ np.linalg.lstsq(design, motion)[0]  # affine, for a zoom or a roll as well
+    signal, noise = np.square(shared).sum(), np.square(motion - shared).sum() / (len(motion) - 3)
+    return bool(signal > max(len(motion) * _MIN_DRIFT_PIXELS**2, 3 * _MIN_DRIFT_SIGNIFICANCE * noise))
+
+
+def _covers_image(features: Features, fixed_points: np.ndarray) -> bool:
     low, high = features.keypoints[:, :2].min(axis=0), features.keypoints[:, :2].max(axis=0) + 1
 
     def count_per_cell(xy: np.ndarray) -> np.ndarray:
@@ -40,9 +58,7 @@ def is_standing_still(features: Features, fixed_points: np.ndarray) -> bool:
 
     everything, fixed = count_per_cell(features.keypoints[:, :2]), count_per_cell(fixed_points.T)
     still = fixed >= _MIN_STILL_SHARE_OF_CELL * everything
-    # Counted in cells and in features: a sharp logo on a bare scene holds most of the features.
-    shares = still[everything > 0].mean(), everything[still].sum() / len(features)
-    return bool(min(shares) > _MIN_STILL_SHARE_OF_IMAGE)
+    return bool(still[everything > 0].mean() > _MIN_STILL_SHARE_OF_IMAGE)
 
 
 def is_watermark(
@@ -82,7 +98,7 @@ def _near_shifts(points: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, in
             least = min(least, dx * dx + dy * dy)
         is_near[k] = least < _NEAR_PIXELS**2
         num_near += is_near[k]
-        num_exact += int(least < _EXACT_PIXELS**2)
+        num_exact += int(least < EXACT_PIXELS**2)
     return is_near, num_near, num_exact
 
 

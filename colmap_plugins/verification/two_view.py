@@ -7,8 +7,9 @@ import numpy as np
 from colmap_plugins.kernels import kernel
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.scene import cameras
-from colmap_plugins.types import NO_GEOMETRY, Config, Features, Matches, TwoViewGeometry
+from colmap_plugins.types import NO_GEOMETRY, Camera, Config, Features, Matches, TwoViewGeometry
 from colmap_plugins.verification import overlays
+from colmap_plugins.verification.focal import fit_focal_length
 from colmap_plugins.verification.ransac import Fit, fit_essential, fit_fundamental_and_homography
 
 _MIN_MATCHES = 7  # that determine F
@@ -34,7 +35,7 @@ def estimate_two_view_geometry(
         geometry = _estimate(features1, features2, matches, points, options)
     else:
         geometry = _estimate_beside_fixed(features1, features2, matches, points, fixed, options)
-    if options.compute_relative_pose and len(geometry.inlier_matches):
+    if options.compute_relative_pose:
         from colmap_plugins.verification import stock
 
         return stock.add_relative_pose(features1, features2, geometry)
@@ -49,17 +50,23 @@ def _estimate_beside_fixed(
     fixed: np.ndarray,
     options: MatchOptions,
 ) -> TwoViewGeometry:
-    """Use what moves, such as the scene behind a watermark or the object on a turntable."""
+    """Use what moves, such as the scene behind a watermark or the object on a turntable.
+
+    Where little does, one pair cannot tell a backdrop from a scene that stood still, so both answers go on.
+    """
     moving = _estimate(features1, features2, matches.select(~fixed), points.compress(~fixed, axis=1), options)
-    if options.filter_stationary_matches:
+    if options.filter_stationary_matches or np.count_nonzero(fixed) < options.min_num_inliers:
         return moving
-    if overlays.is_standing_still(features1, points[:2, fixed]):
-        # Among many still matches, a few strays may agree by chance, but they are not strict.
-        num_strict = int(np.count_nonzero(matches.strict & ~fixed))
-        if min(num_strict, len(moving.inlier_matches)) < 2 * options.min_num_inliers:
-            return _estimate(features1, features2, matches, points, options)
-    is_overlay_only = not len(moving.inlier_matches) and np.count_nonzero(fixed) >= options.min_num_inliers
-    return TwoViewGeometry(Config.WATERMARK) if is_overlay_only else moving
+    # Among many still matches, a few strays may agree by chance, but they are not strict.
+    num_moving = min(int(np.count_nonzero(matches.strict & ~fixed)), len(moving.inlier_matches))
+    if num_moving >= 2 * options.min_num_inliers:
+        return moving
+    if_overlay = moving if len(moving.inlier_matches) else TwoViewGeometry(Config.WATERMARK)
+    if overlays.may_be_scene(features1, points[:, fixed]):
+        still = _estimate(features1, features2, matches, points, options)
+        if still.num_linking_inliers:
+            return dataclasses.replace(still, if_overlay=if_overlay)
+    return if_overlay
 
 
 def _estimate(
@@ -68,19 +75,27 @@ def _estimate(
     count = len(matches.indices)
     if count < max(options.min_num_inliers, _MIN_MATCHES):
         return NO_GEOMETRY
-    camera1, camera2 = features1.image.camera, features2.image.camera
+    both = camera1, camera2 = features1.image.camera, features2.image.camera
     has_priors = camera1.has_prior_focal_length and camera2.has_prior_focal_length
     are_pinholes = cameras.is_pinhole(camera1) and cameras.is_pinhole(camera2)
-    needs_rays = not are_pinholes and (
-        has_priors or cameras.is_spherical(camera1) or cameras.is_spherical(camera2)
-    )
-    if needs_rays or options.multiple_models or options.force_H_use or options.use_degensac:
+    if (
+        (not are_pinholes and _needs_rays(*both))
+        or options.multiple_models
+        or options.force_H_use
+        or options.use_degensac
+    ):
         from colmap_plugins.verification import stock
 
         return stock.estimate_geometry(features1, features2, matches.indices, options)
 
-    F, H = _fit(points, matches, options.max_error, options)
-    E = _fit_calibrated(features1, features2, matches, F, options) if has_priors else None
+    F, H = _fit(points, matches, options)
+    straight, straight_F = points, F  # without the distortion that a calibration tells of
+    if are_pinholes and (_has_known_distortion(camera1) or _has_known_distortion(camera2)):
+        straight = _gather(_straighten(features1), _straighten(features2), matches.indices)
+        # COLMAP recovers the pose from F and H as if they related undistorted pixels.
+        straight_F, H = _fit(straight, matches, options)
+        F = straight_F if straight_F.num_inliers > options.min_E_F_inlier_ratio * F.num_inliers else F
+    E = _fit_calibrated(both, straight, straight_F, options) if has_priors else None
     config, epipolar = Config.UNCALIBRATED, F
     if E and E.num_inliers > options.min_E_F_inlier_ratio * F.num_inliers:
         config, epipolar = Config.CALIBRATED, E if E.num_inliers >= F.num_inliers else F
@@ -95,24 +110,46 @@ def _estimate(
     )
     if len(inliers) < max(options.min_num_inliers, options.min_inlier_ratio * count, 1):
         return NO_GEOMETRY
-    geometry = TwoViewGeometry(config, inliers, F=_model(F), E=_model(E), H=_model(H))
     if options.detect_watermark and overlays.is_watermark(features1, features2, points, is_inlier, options):
-        return dataclasses.replace(geometry, config=Config.WATERMARK)
-    return geometry
+        config = Config.WATERMARK
+    if (
+        config == Config.UNCALIBRATED
+        and are_pinholes
+        and (found := _fit_focal(both, straight, straight_F, options))
+    ):
+        return TwoViewGeometry(
+            config, inliers, F.model, found[0], _model(H), camera1=found[1], camera2=found[2]
+        )
+    return TwoViewGeometry(config, inliers, _model(F), _model(E), _model(H))
+
+
+def _needs_rays(*both: Camera) -> bool:
+    """For two that are not both pinholes. A fisheye without a focal prior gets F, where COLMAP gives up."""
+    has_rays = all(cameras.is_calibrated(camera) or cameras.is_pinhole(camera) for camera in both)
+    return has_rays or any(map(cameras.is_spherical, both))
+
+
+def _has_known_distortion(pinhole: Camera) -> bool:
+    return pinhole.has_prior_focal_length and cameras.is_distorted(pinhole)
+
+
+def _straighten(features: Features) -> np.ndarray:
+    is_distorted = _has_known_distortion(features.image.camera)
+    return features.derive(cameras.undistorted_pixels) if is_distorted else features.keypoints
 
 
 def _model(fit: Fit | None) -> np.ndarray | None:
     return fit.model if fit and fit.num_inliers else None
 
 
-def _fit(points: np.ndarray, matches: Matches, max_error: float, options: MatchOptions) -> tuple[Fit, Fit]:
+def _fit(points: np.ndarray, matches: Matches, options: MatchOptions) -> tuple[Fit, Fit]:
     # A model with too few inliers is refused anyway, so the search need not be able to find it.
     least_ratio = max(options.ransac_min_inlier_ratio, options.min_num_inliers / points.shape[1])
     has_enough_strict = np.count_nonzero(matches.strict) >= _MIN_STRICT_MATCHES
     F, H = fit_fundamental_and_homography(
         points,
         matches.strict if has_enough_strict else np.ones_like(matches.strict),
-        float(max_error),
+        float(options.max_error),
         float(options.confidence),
         float(least_ratio),
         int(options.max_num_trials),
@@ -122,21 +159,41 @@ def _fit(points: np.ndarray, matches: Matches, max_error: float, options: MatchO
     return Fit(*F), Fit(*H)
 
 
-def _fit_calibrated(
-    features1: Features, features2: Features, matches: Matches, F: Fit, options: MatchOptions
-) -> Fit:
-    """E, with its errors in pixels."""
-    camera1, camera2 = features1.image.camera, features2.image.camera
-    K1, K2 = cameras.calibration_matrix(camera1), cameras.calibration_matrix(camera2)
-    pixel = float(1 / (K1[0, 0] + K1[1, 1]) + 1 / (K2[0, 0] + K2[1, 1]))
-    plane1, plane2 = (features.derive(cameras.calibrated_points) for features in (features1, features2))
-    points = _gather(plane1, plane2, matches.indices)
-    if cameras.is_distorted(camera1) or cameras.is_distorted(camera2):
-        start, start_errors, _ = _fit(points, matches, pixel * options.max_error, options)[0]
-    else:
-        start, start_errors = K2.T @ F.model @ K1, F.errors * np.float32(pixel**2)
-    model, errors, num_inliers = fit_essential(points, start, start_errors, pixel * options.max_error)
+def _fit_calibrated(both: tuple[Camera, Camera], pixels: np.ndarray, F: Fit, options: MatchOptions) -> Fit:
+    """E for (4, M) undistorted pixels and their F, with its errors in pixels."""
+    K1, K2 = map(cameras.calibration_matrix, both)
+    (fx1, fy1, cx1, cy1), (fx2, fy2, cx2, cy2) = map(cameras.intrinsics, both)
+    centres, focal_lengths = np.array([[cx1, cy1, cx2, cy2], [fx1, fy1, fx2, fy2]], np.float32)[..., None]
+    pixel = 1 / (fx1 + fy1) + 1 / (fx2 + fy2)
+    model, errors, num_inliers = fit_essential(
+        (pixels - centres) / focal_lengths,
+        K2.T @ F.model @ K1,
+        F.errors * np.float32(pixel**2),
+        pixel * options.max_error,
+    )
     return Fit(model, errors / np.float32(pixel**2), num_inliers)
+
+
+def _fit_focal(
+    both: tuple[Camera, Camera], pixels: np.ndarray, F: Fit, options: MatchOptions
+) -> tuple[np.ndarray, Camera | None, Camera | None] | None:
+    """E and the cameras that it refers to, if the pair fixes its one unknown focal length."""
+    is_free = int(not both[0].has_prior_focal_length), int(not both[1].has_prior_focal_length)
+    if sum(is_free) != (2 if both[0].camera_id == both[1].camera_id else 1):
+        return None
+    free = both[is_free.index(1)]
+    side = float(max(free.width, free.height, 1))
+    intrinsics = tuple(
+        (side, side, *cameras.intrinsics(camera)[2:]) if is_sought else cameras.intrinsics(camera)
+        for camera, is_sought in zip(both, is_free, strict=True)
+    )
+    E, factor, num_inliers = fit_focal_length(
+        pixels, F.model, F.errors, float(options.max_error), intrinsics, is_free
+    )
+    if not num_inliers > options.min_E_F_inlier_ratio * F.num_inliers:
+        return None
+    found = cameras.with_focal_length(free, factor * side)
+    return E, found if is_free[0] else None, found if is_free[1] else None
 
 
 @kernel

@@ -1,0 +1,76 @@
+"""Deciding the pairs whose inliers stand still, by matching a few pairs of the images around them."""
+
+import dataclasses
+from functools import partial
+
+import numpy as np
+
+from colmap_plugins.database import Database
+from colmap_plugins.errors import DamagedPairError
+from colmap_plugins.execution.worker import Job, Worker
+from colmap_plugins.types import Collection, Features, PairResult, TwoViewGeometry
+from colmap_plugins.verification.backdrops import Backdrop, Witness, as_witness
+
+_BLOCK = 32  # images in name order that share their witnesses; another session may have another backdrop
+# In name order. The object must have turned enough to move, and not so far that it no longer matches.
+_OFFSETS = (1, 2, 3, 5, 8, 13, 21)
+_PAIRS_PER_OFFSET = 10
+_DUPLICATE_SHARE = 0.9  # of both images' features; a pair with so many inliers leaves nothing that changed
+
+
+class StillPairs:
+    """Its witnesses are fixed by the images' names, so no verdict depends on the order of the pairs."""
+
+    def __init__(self, database: Database, collection: Collection, worker: Worker) -> None:
+        self._database, self._collection = database, collection
+        self._worker = Worker(worker.hooks, dataclasses.replace(worker.options, guided_matching=False))
+        self._image_ids = [image_id for image_id, image in collection.images.items() if image.num_features]
+        self._rows = {image_id: row for row, image_id in enumerate(self._image_ids)}
+
+    def decide(
+        self, result: PairResult, geometry: TwoViewGeometry, if_overlay: TwoViewGeometry
+    ) -> PairResult:
+        both = [self._collection.features(image_id) for image_id in result[:2]]
+        is_overlay = len(geometry.inlier_matches) < _DUPLICATE_SHARE * max(map(len, both)) and any(
+            features.derive(self._backdrop).explains(matched)
+            for features, matched in zip(both, geometry.inlier_matches.T, strict=True)
+        )
+        return result._replace(
+            geometry=if_overlay if is_overlay else dataclasses.replace(geometry, if_overlay=None)
+        )
+
+    def _backdrop(self, features: Features) -> Backdrop:
+        start = max(min(self._rows[features.image.image_id] // _BLOCK * _BLOCK, len(self._rows) - _BLOCK), 0)
+        return Backdrop(
+            features, self._collection.derive(("witnesses", start), partial(self._witnesses, start))
+        )
+
+    def _witnesses(self, start: int) -> list[Witness]:
+        block = self._image_ids[start : start + _BLOCK]
+        pairs = [
+            sorted((block[row], block[row + offset]))
+            for offset in _OFFSETS
+            if offset < len(block)
+            for row in np.unique(np.linspace(0, len(block) - offset - 1, _PAIRS_PER_OFFSET, dtype=int))
+        ]
+        return [witness for pair in pairs if (witness := self._witness(*pair))]
+
+    def _witness(self, image_id1: int, image_id2: int) -> Witness | None:
+        features1, features2 = self._collection.features(image_id1), self._collection.features(image_id2)
+        try:
+            stored = (
+                None if features1.can_match(features2) else self._database.read_matches(image_id1, image_id2)
+            )
+        except DamagedPairError:
+            return None
+        if not (len(features1) and len(features2)):
+            return None
+        *_, matches, geometry = self._worker.run_pair(
+            features1, features2, Job(image_id1, image_id2, stored, stored is None)
+        )
+        matches = stored if matches is None else matches
+        return (
+            None
+            if matches is None or geometry is None
+            else as_witness(features1, features2, matches, geometry)
+        )

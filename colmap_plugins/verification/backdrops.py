@@ -1,0 +1,75 @@
+"""Telling a backdrop from a scene that stood still, by what other pairs of the collection show.
+
+A witness is a pair in which some matches keep their pixels while others move as one rigid thing. The first
+are an overlay, and the second mark its stage: where the turntable's object stands, or the road beyond the
+bonnet. A still pair whose matches lie on that overlay shows one scene only if its stage stood still too.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from colmap_plugins.types import Features, TwoViewGeometry
+from colmap_plugins.verification.overlays import EXACT_PIXELS, find_fixed
+
+_MIN_WITNESS_MATCHES = 15  # of either kind; as many as link a pair
+_MIN_RIGID_SHARE = 0.5  # of the matches that move; waves and chance agree with no one geometry
+_STAGE_POINTS = 64  # of each witness, which estimate a share to within a tenth
+_STAGE_REACH = 0.03  # of the image's longer side; with no feature so near, that part of the stage is bare
+_MIN_RECURRING = 0.3  # of a witness's overlay, for an image to have it; dense features give 0.1 by chance
+_MIN_EXPLAINED = 0.5  # of a pair's matches, for the overlay to be what they show
+_MIN_STILL_STAGE = 0.7  # of the overlay's own match rate; a passer-by leaves more of the stage as it was
+
+
+class Witness(NamedTuple):
+    overlay: np.ndarray  # (K, 2) pixels
+    stage: np.ndarray  # (_STAGE_POINTS, 2) pixels, in both images
+
+
+def as_witness(
+    features1: Features, features2: Features, matches: np.ndarray, geometry: TwoViewGeometry
+) -> Witness | None:
+    """For a pair's (M, 2) matches and their geometry; None unless it shows both an overlay and a motion."""
+
+    def pixels(indices: np.ndarray) -> np.ndarray:
+        return np.c_[features1.keypoints[indices[:, 0], :2], features2.keypoints[indices[:, 1], :2]]
+
+    moving = geometry.if_overlay or geometry
+    is_fixed = find_fixed(features1, features2, np.ascontiguousarray(pixels(matches).T))
+    if is_fixed is None or min(is_fixed.sum(), moving.num_linking_inliers) < _MIN_WITNESS_MATCHES:
+        return None
+    if moving.num_linking_inliers < _MIN_RIGID_SHARE * np.count_nonzero(~is_fixed):
+        return None
+    stage = pixels(moving.inlier_matches).reshape(-1, 2)
+    return Witness(
+        pixels(matches[is_fixed])[:, :2], stage[np.linspace(0, len(stage) - 1, _STAGE_POINTS, dtype=int)]
+    )
+
+
+class Backdrop:
+    """What the witnesses say of one image's keypoints. Those that SIFT repeats count as one place."""
+
+    def __init__(self, features: Features, witnesses: Iterable[Witness]) -> None:
+        places, self._place_of = np.unique(features.keypoints[:, :2], axis=0, return_inverse=True)
+        self._nowhere = len(places)  # as KDTree numbers what it did not find
+        tree, reach = KDTree(places), _STAGE_REACH * np.ptp(places, axis=0).max()
+        overlay, stage = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
+        for witness in witnesses:
+            found = tree.query(witness.overlay, distance_upper_bound=EXACT_PIXELS)[1]
+            if np.mean(found != self._nowhere) >= _MIN_RECURRING:
+                overlay.append(found[found != self._nowhere])
+                stage.append(tree.query(witness.stage, distance_upper_bound=reach)[1])
+        # By place, how often witnesses saw an overlay there, and a motion.
+        self._overlay, self._stage = (
+            np.bincount(np.concatenate(each), minlength=len(places) + 1) for each in (overlay, stage)
+        )
+
+    def explains(self, matched: np.ndarray) -> bool:
+        """Whether a still pair that matches these of the image's features shares nothing but an overlay."""
+        still = np.unique(self._place_of[matched])
+        if np.mean(self._overlay[still] > 0) < _MIN_EXPLAINED:
+            return False
+        overlay_rate, stage_rate = (each[still].sum() / each.sum() for each in (self._overlay, self._stage))
+        return bool(stage_rate < _MIN_STILL_STAGE * overlay_rate)
