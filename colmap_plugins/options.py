@@ -75,7 +75,7 @@ class MatchOptions:
     min_inlier_ratio: float = _number(0.0, 0, 1)
     max_error: float = _number(4.0, 0.001)
     confidence: float = _number(0.999, 0, 1)
-    max_num_trials: int = _number(10_000, 1, 2**31 - 1)
+    max_num_trials: int = _number(10_000, 1)
     ransac_min_inlier_ratio: float = _number(0.25, 0, 1)
     min_E_F_inlier_ratio: float = _number(0.95, 0, 1)
     max_H_inlier_ratio: float = _number(0.8, 0, 1)
@@ -95,7 +95,7 @@ class MatchOptions:
     reverify: bool = False
     rematch: bool = False
     dry_run: bool = False
-    seed: int = _number(0, 0, 2**31 - 1)
+    seed: int = _number(0, 0)
     threads: int | None = _number(None, 1, 4096)
     memory: int | str | None = None  # bytes, or a size such as "4GiB"
     lock_timeout: float = _number(30.0, 0, 86_400)
@@ -156,6 +156,7 @@ class MatchOptions:
 
 def _check_number(name: str, value: Any, low: float, high: float, *, whole: bool) -> None:
     kind: Any = numbers.Integral if whole else numbers.Real
+    high = min(high, 2**31 - 1) if whole else high  # as in COLMAP
     if isinstance(value, kind) and low <= value <= min(high, sys.float_info.max):
         return
     bounds = f"of at least {low}, and finite" if high == math.inf else f"from {low} to {high}"

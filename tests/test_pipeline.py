@@ -1,9 +1,11 @@
+import dataclasses
 import gc
 import itertools
 import json
 import re
 import shutil
 import weakref
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -196,3 +198,24 @@ def test_features_are_freed_when_the_run_ends(database):
         assert held[0]() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("setting", ["rematch", "rematch=", "max_error=inf", "overlap=" + "9" * 400])
+def test_a_setting_without_a_usable_value_is_an_error(database, command, setting):
+    result = command("match", database, "--set", setting)
+    assert result.returncode == 1 and result.stderr.startswith("Error: ")
+
+
+@pytest.mark.parametrize("value", [0, 1e-300, 2**31, 2**63, 1e300])
+def test_no_number_in_an_option_crashes_or_hangs(tmp_path, value):
+    views = synthetic.orbit(3, 100, clutter=10)
+    for index, view in enumerate(views):
+        view.position = (48.0, 11 + index / 1e4, 0.0)
+    path = synthetic.write_database(tmp_path / "d.db", views)
+    pairings = {"overlap": "sequential", "loop": "sequential", "budget": "mined"}
+    pairings |= {"spatial": "spatial", "transitive": "transitive"}
+    for name in (field.name for field in dataclasses.fields(cp.MatchOptions) if "range" in field.metadata):
+        pairs = pairings.get(name.split("_")[0], "auto")
+        with suppress(cp.InputError):
+            summary = cp.match(path, pairs=pairs, rematch=True, loop_detection=True, **{name: value})
+            assert summary.num_skipped == 0

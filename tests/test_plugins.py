@@ -177,3 +177,16 @@ def test_a_file_that_a_plugin_leaves_open_is_flushed_on_exit(database, command, 
     )
     assert command("match", database, "--plugin", "open_log:Log", cwd=tmp_path).returncode == 0
     assert len((tmp_path / "pairs.log").read_text().split()) == 15
+
+
+def test_a_hook_that_has_only_a_wrapper_is_called(database):
+    calls = []
+
+    class Around:
+        @cp.hookimpl(wrapper=True)
+        def batch_finished(self, outcomes):
+            calls.append(len(outcomes))
+            return (yield)
+
+    cp.match(database, plugins=[Around])
+    assert sum(calls) == 15

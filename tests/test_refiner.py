@@ -83,3 +83,27 @@ def test_rrwm_on_bare_positions_names_the_remedy(tmp_path):
     with pytest.raises(cp.InputError, match=r"0001\.jpg have no scale and orientation.*rrwhm"):
         cp.match(path, refiner="rrwm")
     assert cp.match(path).num_verified == 1
+
+
+@pytest.mark.parametrize("factor", [180 / np.pi, -1, -180 / np.pi], ids=["degrees", "clockwise", "both"])
+def test_any_convention_of_angles_links_what_the_right_one_does(tmp_path, factor):
+    found = []
+    for name, each in ("right", 1), ("other", factor):
+        views = synthetic.orbit(5, 2500, step=15)
+        for view in views[1::2]:  # held upright, so that the sense of the angles matters
+            x, y, a11, a12, a21, a22 = view.keypoints.T
+            view.keypoints = np.c_[y, 1024 - x, a21, a22, -a11, -a12]
+        for view in views:
+            x, y, a11, _, a21, _ = view.keypoints.T
+            view.keypoints = np.c_[x, y, np.hypot(a11, a21), each * np.arctan2(a21, a11)].astype("f4")
+        found.append(cp.match(synthetic.write_database(tmp_path / f"{name}.db", views)))
+    assert found[1].num_verified == found[0].num_verified == 10
+    assert found[1].num_inliers > 0.85 * found[0].num_inliers
+
+
+def test_a_looser_ratio_never_gives_fewer_inliers(tmp_path):
+    path = synthetic.write_database(tmp_path / "d.db", twinned_views())
+    counts = [
+        cp.match(path, max_ratio=ratio, rematch=True).num_inliers for ratio in (0.7, 0.8, None, 0.85, 0.95)
+    ]
+    assert counts == sorted(counts)

@@ -208,15 +208,46 @@ def test_frames_taken_while_standing_still_are_linked(tmp_path):
 
 @pytest.mark.parametrize("backdrop", [200, 2000])
 def test_a_turntable_is_matched_by_its_object(tmp_path, backdrop):
-    views = with_overlay(synthetic.orbit(2), (0, 0), (1024, 768), backdrop)
-    for view in views:  # the object hides the backdrop
-        x, y = view.keypoints[:, :2].T
-        is_seen = (np.arange(len(x)) < len(x) - backdrop) | (abs(x - 512) > 270) | (abs(y - 384) > 290)
-        view.keypoints, view.descriptors, view.point_ids = (
-            a[is_seen] for a in (view.keypoints, view.descriptors, view.point_ids)
-        )
+    views = behind_the_object(synthetic.orbit(2), backdrop)
     path = synthetic.write_database(tmp_path / "d.db", views)
     cp.match(path)
     inliers = synthetic.inliers(path)[1, 2]
     assert (views[0].point_ids[inliers[:, 0]] >= 0).mean() > 0.99
     assert len(inliers) > 0.85 * len(synthetic.true_matches(*views))
+
+
+def behind_the_object(views, count):
+    """With a backdrop that the object in the middle hides."""
+    for view in with_overlay(views, (0, 0), (1024, 768), count):
+        x, y = view.keypoints[:, :2].T
+        is_seen = (np.arange(len(x)) < len(x) - count) | (abs(x - 512) > 270) | (abs(y - 384) > 290)
+        view.keypoints, view.descriptors, view.point_ids = (
+            a[is_seen] for a in (view.keypoints, view.descriptors, view.point_ids)
+        )
+    return views
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_backdrop_does_not_link_opposite_sides_but_a_repeated_view_is_linked(tmp_path, is_shuffled):
+    views = synthetic.orbit(12, 1200, step=30)
+    views = behind_the_object([*views, dataclasses.replace(views[0], name="again.jpg")], 1500)
+    for view, number in zip(views, np.random.default_rng(0).permutation(13), strict=True):
+        view.name = f"{number}.jpg" if is_shuffled else view.name
+    cp.match(path := synthetic.write_database(tmp_path / "d.db", views))
+    links = synthetic.inliers(path)
+    assert all(len(synthetic.true_matches(views[a - 1], views[b - 1])) for a, b in links)
+    assert {(k, k + 1) for k in range(1, 12)} | {(1, 13)} <= links.keys()
+
+
+def test_a_slow_pan_along_a_thin_shore_is_linked(tmp_path):
+    rng, (shore,) = np.random.default_rng(0), synthetic.orbit(1, 400, clutter=0)
+    shore.keypoints[:, :2] = rng.uniform([50, 200], [950, 330], (len(shore.keypoints), 2))
+    views = []
+    for step in range(6):
+        (water,) = synthetic.orbit(1, 800, seed=step + 1, clutter=0)
+        water.keypoints[:, :2] = rng.uniform([0, 340], [1024, 768], (len(water.keypoints), 2))
+        moved = shore.keypoints.copy()
+        moved[:, :2] += rng.normal([0.25 * step, 0], 0.1, (len(moved), 2))
+        features = np.r_[moved, water.keypoints], np.r_[shore.descriptors, water.descriptors]
+        views.append(synthetic.View(f"{step}.jpg", *features, None))
+    assert cp.match(synthetic.write_database(tmp_path / "d.db", views)).num_verified == 15

@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
+from threadpoolctl import ThreadpoolController
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.graph.links import Links
@@ -62,6 +63,7 @@ def _is_connected(links: Links) -> bool:
     return len(links.names) > 1 and csgraph.connected_components(links.matrix(links.inliers))[0] == 1
 
 
+@ThreadpoolController().wrap(limits=1)  # on many small products, BLAS threads only spin
 def _fiedler(links: Links) -> tuple[float, np.ndarray]:
     laplacian, root_degrees = csgraph.laplacian(links.matrix(links.inliers), normed=True, return_diag=True)
     if len(links.names) <= _MAX_DENSE_SIZE:

@@ -25,7 +25,7 @@ class MatchRules(NamedTuple):
         """The arguments of `apply_rules`, for descriptors of norm `unit`."""
         return (
             float(self.max_ratio) ** 2,
-            min(float(self.max_distance * unit) ** 2, float(FAR) / 2),
+            min(float(self.max_distance * unit), (float(FAR) / 2) ** 0.5) ** 2,
             float(self.proposal_ratio) ** 2,
             float(max(self.loose_ratio, self.max_ratio)) ** 2,
             bool(self.cross_check),

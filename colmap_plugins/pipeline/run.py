@@ -121,7 +121,7 @@ class _Run:
             raise DatabaseError(f"{database.path} has no images; extract features into it first")
         if not database.has_rows("keypoints"):
             raise DatabaseError(f"{database.path} has no keypoints; extract features into it first")
-        if self.needs_descriptors and not database.has_rows("matches"):
+        if self.needs_descriptors and not any(map(database.has_rows, ("matches", "two_view_geometries"))):
             described = database.images if database.has_rows("descriptors") else ()
             if all(self.collection.features(image_id).descriptors is None for image_id in described):
                 raise DatabaseError(f"{database.path} has neither descriptors to match nor matches to verify")

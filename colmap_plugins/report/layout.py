@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
+from threadpoolctl import ThreadpoolController
 
 from colmap_plugins.graph.links import Links
 
@@ -13,6 +14,7 @@ _MAX_PIVOTS = 300
 _NUM_ITERATIONS = 40
 
 
+@ThreadpoolController().wrap(limits=1)  # on many small products, BLAS threads only spin
 def lay_out(links: Links) -> np.ndarray:
     """(N, 2) positions. Components stand in rows, largest first, each with room for its images."""
     if not links.names:

@@ -42,7 +42,7 @@ def ransac_options(options: MatchOptions) -> dict[str, Any]:
         "max_error": options.max_error,
         "confidence": options.confidence,
         "min_inlier_ratio": options.ransac_min_inlier_ratio,
-        "min_num_trials": min(30, options.max_num_trials),
+        "min_num_trials": min(100, options.max_num_trials),  # COLMAP's
         "max_num_trials": options.max_num_trials,
         "random_seed": options.seed,
     }
