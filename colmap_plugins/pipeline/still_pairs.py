@@ -15,6 +15,7 @@ _BLOCK = 32  # images in name order that share their witnesses; another session 
 # In name order. The object must have turned enough to move, and not so far that it no longer matches.
 _OFFSETS = (1, 2, 3, 5, 8, 13, 21)
 _PAIRS_PER_OFFSET = 10
+_MOVING_SHARE = 0.8  # of one offset's pairs; if so many move with no overlay, the camera does, and we stop
 _DUPLICATE_SHARE = 0.9  # of both images' features; a pair with so many inliers leaves nothing that changed
 
 
@@ -47,30 +48,31 @@ class StillPairs:
 
     def _witnesses(self, start: int) -> list[Witness]:
         block = self._image_ids[start : start + _BLOCK]
-        pairs = [
-            sorted((block[row], block[row + offset]))
-            for offset in _OFFSETS
-            if offset < len(block)
-            for row in np.unique(np.linspace(0, len(block) - offset - 1, _PAIRS_PER_OFFSET, dtype=int))
-        ]
-        return [witness for pair in pairs if (witness := self._witness(*pair))]
+        witnesses: list[Witness] = []
+        for offset in (offset for offset in _OFFSETS if offset < len(block)):
+            rows = np.unique(np.linspace(0, len(block) - offset - 1, _PAIRS_PER_OFFSET, dtype=int))
+            pairs = [
+                pair for row in rows if (pair := self._match(*sorted((block[row], block[row + offset]))))
+            ]
+            witnesses += [witness for pair in pairs if (witness := as_witness(*pair))]
+            num_moving = sum(bool(each.num_linking_inliers and not each.if_overlay) for *_, each in pairs)
+            if not witnesses and num_moving >= _MOVING_SHARE * len(rows):
+                break
+        return witnesses
 
-    def _witness(self, image_id1: int, image_id2: int) -> Witness | None:
-        features1, features2 = self._collection.features(image_id1), self._collection.features(image_id2)
+    def _match(
+        self, image_id1: int, image_id2: int
+    ) -> tuple[Features, Features, np.ndarray, TwoViewGeometry] | None:
+        """A pair's features, matches and geometry, none of which is stored."""
+        both = self._collection.features(image_id1), self._collection.features(image_id2)
         try:
-            stored = (
-                None if features1.can_match(features2) else self._database.read_matches(image_id1, image_id2)
-            )
+            stored = None if both[0].can_match(both[1]) else self._database.read_matches(image_id1, image_id2)
         except DamagedPairError:
             return None
-        if not (len(features1) and len(features2)):
+        if not all(map(len, both)):
             return None
         *_, matches, geometry = self._worker.run_pair(
-            features1, features2, Job(image_id1, image_id2, stored, stored is None)
+            *both, Job(image_id1, image_id2, stored, stored is None)
         )
         matches = stored if matches is None else matches
-        return (
-            None
-            if matches is None or geometry is None
-            else as_witness(features1, features2, matches, geometry)
-        )
+        return None if matches is None or geometry is None else (*both, matches, geometry)

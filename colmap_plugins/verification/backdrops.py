@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
+from colmap_plugins.kernels import kernel
 from colmap_plugins.types import Features, TwoViewGeometry
 from colmap_plugins.verification.overlays import EXACT_PIXELS, find_fixed
 
@@ -44,7 +44,8 @@ def as_witness(
         return None
     stage = pixels(moving.inlier_matches).reshape(-1, 2)
     return Witness(
-        pixels(matches[is_fixed])[:, :2], stage[np.linspace(0, len(stage) - 1, _STAGE_POINTS, dtype=int)]
+        features1.keypoints[matches[is_fixed, 0], :2],
+        stage[np.linspace(0, len(stage) - 1, _STAGE_POINTS, dtype=int)],
     )
 
 
@@ -53,14 +54,13 @@ class Backdrop:
 
     def __init__(self, features: Features, witnesses: Iterable[Witness]) -> None:
         places, self._place_of = np.unique(features.keypoints[:, :2], axis=0, return_inverse=True)
-        self._nowhere = len(places)  # as KDTree numbers what it did not find
-        tree, reach = KDTree(places), _STAGE_REACH * np.ptp(places, axis=0).max()
+        nowhere, reach = len(places), _STAGE_REACH * float(np.ptp(places, axis=0).max())
         overlay, stage = [np.empty(0, np.intp)], [np.empty(0, np.intp)]
         for witness in witnesses:
-            found = tree.query(witness.overlay, distance_upper_bound=EXACT_PIXELS)[1]
-            if np.mean(found != self._nowhere) >= _MIN_RECURRING:
-                overlay.append(found[found != self._nowhere])
-                stage.append(tree.query(witness.stage, distance_upper_bound=reach)[1])
+            found = _nearest(places, witness.overlay, EXACT_PIXELS)
+            if np.mean(found != nowhere) >= _MIN_RECURRING:
+                overlay.append(found[found != nowhere])
+                stage.append(_nearest(places, witness.stage, reach))
         # By place, how often witnesses saw an overlay there, and a motion.
         self._overlay, self._stage = (
             np.bincount(np.concatenate(each), minlength=len(places) + 1) for each in (overlay, stage)
@@ -73,3 +73,21 @@ class Backdrop:
             return False
         overlay_rate, stage_rate = (each[still].sum() / each.sum() for each in (self._overlay, self._stage))
         return bool(stage_rate < _MIN_STILL_STAGE * overlay_rate)
+
+
+@kernel
+def _nearest(places: np.ndarray, points: np.ndarray, reach: float) -> np.ndarray:
+    """For (K, 2) points, the nearest of (N, 2) places sorted by x, or N if none is within reach.
+
+    Importing SciPy's k-d tree made a match of 80 photos with one repeated view a fifth slower.
+    """
+    nearest = np.full(len(points), len(places), np.intp)
+    for k in range(len(points)):
+        least = reach**2
+        for row in range(np.searchsorted(places[:, 0], points[k, 0] - reach), len(places)):
+            dx, dy = places[row, 0] - points[k, 0], places[row, 1] - points[k, 1]
+            if dx > reach:
+                break
+            if dx * dx + dy * dy < least:
+                nearest[k], least = row, dx * dx + dy * dy
+    return nearest
