@@ -9,8 +9,8 @@ import numpy as np
 import pycolmap
 
 import colmap_plugins as cp
-from colmap_plugins.reconstruction.demo import render_scene
-from colmap_plugins.scene.lists import format_pairs
+from colmap_plugins.cli.demo_scene import render_scene
+from colmap_plugins.formats.lists import format_pairs
 
 from measuring import stock
 

@@ -14,7 +14,7 @@ import networkx as nx
 import numpy as np
 import pycolmap
 
-from colmap_plugins.database.layouts import readable_by_pycolmap
+from colmap_plugins.formats.database.layouts import readable_by_pycolmap
 from colmap_plugins.graph import image_graph
 from colmap_plugins.lookalikes import remove_lookalikes
 

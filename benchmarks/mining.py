@@ -12,12 +12,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import colmap_plugins as cp
-from colmap_plugins.database import Database
+from colmap_plugins.formats.database import Database
 from colmap_plugins.graph import normalized_mutual_information
+from colmap_plugins.kernels.retrieval.index import RetrievalIndex
 from colmap_plugins.pairing.miner import MAX_RANK_DISTANCE, MinerParts
 from colmap_plugins.pairing.mining_run import MiningRun
 from colmap_plugins.pipeline.collection import DatabaseCollection
-from colmap_plugins.retrieval.index import RetrievalIndex
 
 from measuring import header, row
 from mining_baselines import ImageWebs, TopK

@@ -4,9 +4,9 @@ import networkx as nx
 import numpy as np
 
 import colmap_plugins as cp
-from colmap_plugins.retrieval.index import RetrievalIndex
-from colmap_plugins.retrieval.neighbors import find_neighbors
-from colmap_plugins.scene.components import merge_components
+from colmap_plugins.kernels.pairs import merge_components
+from colmap_plugins.kernels.retrieval.index import RetrievalIndex
+from colmap_plugins.kernels.retrieval.neighbors import find_neighbors
 
 
 def retrieved_pairs(collection, options, count=64):

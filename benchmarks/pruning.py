@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 import colmap_plugins as cp
-from colmap_plugins.database import Database
+from colmap_plugins.formats.database import Database
 from colmap_plugins.pipeline.collection import DatabaseCollection
 from colmap_plugins.similarity.describer import PairDescriber
 from colmap_plugins.similarity.model import PrunerModel

@@ -17,7 +17,7 @@ from scipy.spatial import KDTree
 from threadpoolctl import threadpool_limits
 
 import colmap_plugins as cp
-from colmap_plugins.database import Database
+from colmap_plugins.formats.database import Database
 from colmap_plugins.matching import Hasher, MatchRules, match_cascade
 from colmap_plugins.matching.plugin import PROPOSAL_RATIO
 from colmap_plugins.refinement.refiner import refine

@@ -11,7 +11,7 @@ import numpy as np
 import pycolmap
 
 import colmap_plugins as cp
-from colmap_plugins.database import Database
+from colmap_plugins.formats.database import Database
 from colmap_plugins.outputs import replacing
 
 LARGE = ("temple", "bonsai", "seneca", "oxford")

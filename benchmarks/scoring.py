@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pycolmap
 
-from colmap_plugins.database import Database
-from colmap_plugins.scene.positions import Positions
+from colmap_plugins.formats.database import Database
+from colmap_plugins.kernels.positions import Positions
 
 CORRECT_PIXELS = 2.0
 

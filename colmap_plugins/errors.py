@@ -23,3 +23,7 @@ class DamagedPairError(DatabaseError):
 
 class PluginError(ColmapPluginsError):
     """A plugin that failed to load, raised, or returned something invalid."""
+
+
+class UnusablePhoto(ColmapPluginsError):
+    """Says why a photo is left out, in words that fit many. Extraction goes on without it."""

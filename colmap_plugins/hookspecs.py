@@ -5,22 +5,25 @@ Users' plugins are called before the built-in ones, in the order given. A hook e
 *observes* (every plugin is called).
 
 Worker hooks run on several threads at once, or on a cluster, to which their plugin is pickled after
-`start_run`. The others run on the thread that called `match`.
+`start_run`. The others run on the thread that started the command.
 """
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pluggy
 
 if TYPE_CHECKING:
     import numpy as np
+    import pycolmap
 
-    from colmap_plugins.options import MatchOptions
-    from colmap_plugins.pipeline.summary import Summary
-    from colmap_plugins.types import Collection, Features, Image, Matches, Outcome, TwoViewGeometry
+    from colmap_plugins.options import ExtractOptions, MapOptions, MatchOptions
+    from colmap_plugins.summaries import ModelVerdict, Summary
+    from colmap_plugins.types import Collection, Features, Image, Matches, Outcome, Pixels, TwoViewGeometry
+    from colmap_plugins.view_graph import ViewGraph
 
     Batch = Sequence[tuple[int, int]] | np.ndarray
     Schedule = Generator[Batch, list[Outcome], None] | Iterable[Batch]
@@ -30,6 +33,17 @@ hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
 
 WORKER_HOOKS = ("match_features", "refine_matches", "verify_matches", "match_guided")
+
+
+@hookspec(firstresult=True)
+def extract_features(
+    image: Image, pixels: Pixels, mask: np.ndarray | None, options: ExtractOptions
+) -> tuple[np.ndarray, np.ndarray | None] | Features | None:
+    """Find a photo's features. Replaces; worker.
+
+    Return (N, 2), (N, 4) or (N, 6) keypoints, and (N, D) uint8 or float descriptors or None. `mask` is
+    (H, W) uint8 and 0 where the photo is to be ignored; features there are dropped afterwards.
+    """
 
 
 @hookspec
@@ -98,4 +112,28 @@ def batch_finished(outcomes: list[Outcome], collection: Collection) -> None:
 
 @hookspec
 def run_finished(summary: Summary, collection: Collection) -> None:
-    """Hear of the end of a run, after its last commit. Observes; coordinating thread."""
+    """Hear of the end of matching, after its last commit. Observes; coordinating thread."""
+
+
+@hookspec
+def filter_graph(graph: ViewGraph, options: MapOptions) -> ViewGraph | None:
+    """Return the graph with fewer pairs or inliers, or None to leave it. Chains; coordinating thread.
+
+    The result is what the mapper sees. The database keeps every pair.
+    """
+
+
+@hookspec(firstresult=True)
+def map_images(
+    graph: ViewGraph, database: Callable[[], Path], options: MapOptions, progress: Callable[[int], None]
+) -> Iterable[pycolmap.Reconstruction] | None:
+    """Build models from the filtered graph. Replaces; coordinating thread.
+
+    `database()` writes the graph to a scratch database, which the plugin may change. `progress(count)`
+    shows how many images are registered, and raises if the command has been cancelled.
+    """
+
+
+@hookspec
+def model_finished(model: pycolmap.Reconstruction, verdict: ModelVerdict) -> None:
+    """Hear of each model once it is written, the largest first. Observes; coordinating thread."""

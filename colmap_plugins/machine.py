@@ -1,7 +1,13 @@
 """The processors, memory and GPU that this process may use."""
 
+import gc
 import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 
 def available_processors() -> int:
@@ -34,3 +40,34 @@ def container_limits(root: Path = Path("/sys/fs/cgroup"), own: Path = Path("/pro
     files += [root / "memory" / folder / "memory.limit_in_bytes" for folder in folders]
     texts = [path.read_text().strip() for path in files if path.exists()]
     return [int(text) for text in texts if text.isdigit()]
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Results in order. Unlike `Executor.map`, it takes items as needed, and on the calling thread."""
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+@contextmanager
+def long_lived() -> Iterator[None]:
+    """Make many objects that will stay, without collecting each generation of them in turn."""
+    if not gc.isenabled() or gc.get_freeze_count():  # the program manages the collector itself
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.unfreeze()  # leaves everything in the oldest generation
+        gc.enable()

@@ -1,4 +1,4 @@
-"""Every option of a matching run. Names and defaults follow COLMAP's where it has the option."""
+"""The options of each stage. Names and defaults follow COLMAP's where it has the option."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ import numbers
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, cast
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.machine import available_processors
@@ -20,8 +20,10 @@ PAIRINGS = ("auto", "exhaustive", "mined", "sequential", "spatial", "transitive"
 MATCHERS = ("cascade", "exact")
 REFINERS = ("auto", "rrwm", "rrwhm", "none")
 PRUNERS = ("auto", "learned", "none")
-DEFAULT_BUDGET = 20.0
-MAX_IMAGES_FOR_ALL_PAIRS = 100  # up to which mining would save little
+DEFAULT_BUDGET = 20.0  # pairs for each image: half to find the components, half to make them firm
+EXTRACTORS = ("auto", "colmap")
+MAPPERS = ("auto", "colmap")
+DEFAULT_CAMERA_MODEL = "SIMPLE_RADIAL"
 
 
 def _number(default: float | None, low: float, high: float = math.inf) -> Any:
@@ -33,8 +35,70 @@ def _choice(choices: tuple[str, ...]) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class MatchOptions:
-    """The keyword arguments of `match`. docs/options.md explains each."""
+class Options:
+    """What every stage takes. docs/options.md explains each option."""
+
+    images: str | os.PathLike | None = None  # the folder of photos
+    seed: int = _number(0, 0)
+    threads: int | None = _number(None, 1, 4096)
+    lock_timeout: float = _number(30.0, 0, 86_400)
+
+    @classmethod
+    def create(cls, **options: Any) -> Self:
+        """Like the constructor, with a suggestion for a misspelt name."""
+        return cast(Self, distribute(options, [cls])[0])
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            name, value, rule = option.name, getattr(self, option.name), option.metadata
+            if value is None and option.default is None:
+                continue
+            if "choices" in rule and value not in rule["choices"]:
+                raise InputError(f"{name} must be one of {', '.join(rule['choices'])}, not {value!r}")
+            if option.type == "bool" and value not in (True, False):
+                raise InputError(f"{name} must be True or False, not {value!r}")
+            if "range" in rule:
+                _check_number(name, value, *rule["range"], whole=str(option.type).startswith("int"))
+
+    @property
+    def num_threads(self) -> int:
+        """`threads`, or every processor that this process may use."""
+        return self.threads or available_processors()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExtractOptions(Options):
+    """The keyword arguments of `extract`."""
+
+    extractor: str = _choice(EXTRACTORS)
+    max_num_features: int = _number(8192, 1)
+    max_image_size: int = _number(3200, 1)
+    masks: str | os.PathLike | None = None
+    camera_mask: str | os.PathLike | None = None
+    colmap_options: Mapping[str, Any] | None = None  # further fields of pycolmap.FeatureExtractionOptions
+
+    # Cameras. Unless told otherwise, photos share one if their EXIF names the same camera and lens.
+    camera_model: str = DEFAULT_CAMERA_MODEL
+    camera_params: str = ""
+    default_focal_length_factor: float = _number(1.2, 0.001)
+    single_camera: bool = False
+    single_camera_per_folder: bool = False
+    single_camera_per_image: bool = False
+    existing_camera_id: int | None = _number(None, 0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.masks is not None and not Path(self.masks).is_dir():
+            raise InputError(f"{self.masks} is not a folder of masks")
+        if self.single_camera + self.single_camera_per_folder + self.single_camera_per_image > 1:
+            raise InputError(
+                "choose one of single_camera, single_camera_per_folder and single_camera_per_image"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchOptions(Options):
+    """The keyword arguments of `match`."""
 
     # Which pairs: one of PAIRINGS, a pair list's path, or pairs of image names.
     pairs: str | os.PathLike | Sequence[tuple[str, str]] = "auto"
@@ -95,30 +159,10 @@ class MatchOptions:
     reverify: bool = False
     rematch: bool = False
     dry_run: bool = False
-    seed: int = _number(0, 0)
-    threads: int | None = _number(None, 1, 4096)
     memory: int | str | None = None  # bytes, or a size such as "4GiB"
-    lock_timeout: float = _number(30.0, 0, 86_400)
-
-    @classmethod
-    def create(cls, **options: Any) -> MatchOptions:
-        """Like the constructor, with a suggestion for a misspelt name."""
-        names = [option.name for option in fields(cls)]
-        for name in sorted(options.keys() - names):
-            raise InputError(f"unknown option {name!r}{did_you_mean(name, names)}")
-        return cls(**options)
 
     def __post_init__(self) -> None:
-        for option in fields(self):
-            name, value, rule = option.name, getattr(self, option.name), option.metadata
-            if value is None and option.default is None:
-                continue
-            if "choices" in rule and value not in rule["choices"]:
-                raise InputError(f"{name} must be one of {', '.join(rule['choices'])}, not {value!r}")
-            if option.type == "bool" and value not in (True, False):
-                raise InputError(f"{name} must be True or False, not {value!r}")
-            if "range" in rule:
-                _check_number(name, value, *rule["range"], whole=str(option.type).startswith("int"))
+        super().__post_init__()
         if isinstance(self.pairs, str) and self.pairs not in PAIRINGS and not Path(self.pairs).exists():
             advice = did_you_mean(self.pairs, PAIRINGS)
             raise InputError(f"pairs {self.pairs!r} is no file, nor one of {', '.join(PAIRINGS)}{advice}")
@@ -131,27 +175,31 @@ class MatchOptions:
         if self.memory is not None:
             parse_size(self.memory)
 
-    def mines(self, num_images: int) -> bool:
-        """Whether MatchMiner chooses the pairs of a collection of this size."""
-        if not isinstance(self.pairs, str) or self.pairs != "auto":
-            return isinstance(self.pairs, str) and self.pairs == "mined"
-        if self.budget is not None or self.query_images is not None:
-            return self.query_images is not None or 2 * (self.budget or 0) < num_images - 1
-        return num_images > MAX_IMAGES_FOR_ALL_PAIRS and self.verifies
-
-    @property
-    def prunes_every_pair(self) -> bool:
-        return self.pruner == "learned" or self.pruner_model is not None
-
     @property
     def verifies(self) -> bool:
         """Guided matching needs the geometry, so it overrides `skip_geometric_verification`."""
         return self.guided_matching or not self.skip_geometric_verification
 
-    @property
-    def num_threads(self) -> int:
-        """`threads`, or every processor that this process may use."""
-        return self.threads or available_processors()
+
+@dataclass(frozen=True, kw_only=True)
+class MapOptions(Options):
+    """The keyword arguments of `map_images`."""
+
+    mapper: str = _choice(MAPPERS)
+    remove_lookalikes: bool = False
+    min_num_inliers: int = _number(15, 0)
+
+
+def distribute(values: Mapping[str, Any], kinds: Sequence[type[Options]]) -> list[Options]:
+    """An instance of each kind, with the values that are its own. None stands for the default."""
+    names = [[option.name for option in fields(kind)] for kind in kinds]
+    known = [name for each in names for name in each]
+    for name in sorted(values.keys() - known):
+        raise InputError(f"unknown option {name!r}{did_you_mean(name, known)}")
+    return [
+        kind(**{name: values[name] for name in own if values.get(name) is not None})
+        for kind, own in zip(kinds, names, strict=True)
+    ]
 
 
 def _check_number(name: str, value: Any, low: float, high: float, *, whole: bool) -> None:

@@ -1,8 +1,10 @@
-"""Undoing two things that importing pycolmap does to a process, whoever imports it and whenever."""
+"""Undoing what pycolmap does to a process: two things on import, whoever imports it, and its log."""
 
 import signal
 import sys
 import zlib  # noqa: F401  pycolmap's wheel exports its own zlib, which corrupts the heap if it loads first
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -35,6 +37,18 @@ class _Finder:
         if spec and isinstance(spec.loader, ExtensionFileLoader):
             spec.loader = _Loader(name, spec.loader.path)
         return spec
+
+
+@contextmanager
+def quiet_pycolmap() -> Iterator[None]:
+    """Keep all but errors out of COLMAP's log."""
+    from pycolmap import logging
+
+    level, logging.minloglevel = logging.minloglevel, max(logging.minloglevel, int(logging.Level.ERROR))
+    try:
+        yield
+    finally:
+        logging.minloglevel = level
 
 
 def guard_import() -> None:

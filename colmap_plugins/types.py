@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, IntEnum, StrEnum
+from enum import Enum, IntEnum, StrEnum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -81,6 +81,14 @@ class Image:
     rig_id: int | None = None
     #: The name as stored. Where that is not UTF-8, `name` has U+FFFD for the other bytes.
     name_bytes: bytes = field(default=b"", repr=False, compare=False)
+    #: The direction of down in the camera's frame, by the photo's EXIF orientation. Known in extraction.
+    gravity: tuple[float, float, float] | None = field(default=None, repr=False, compare=False)
+    folder: Path | None = field(default=None, repr=False, compare=False)  # of the photos, if known
+
+    @property
+    def path(self) -> Path | None:
+        """The photo's file, or None if it is not known or not there."""
+        return path if self.folder and (path := self.folder / self.file_name).is_file() else None
 
     @property
     def file_name(self) -> str:
@@ -213,6 +221,19 @@ class CountedSchedule:
         return iter(self.batches)
 
 
+class Demand(Enum):
+    """What one built-in stage asks of another, which it knows nothing else about."""
+
+    PROPOSALS = auto()  # matches beyond the strict ones, for a refiner to choose from
+    AGREEING_FRAMES = auto()  # matches will be dropped unless their frames agree, so others are wasted
+    FAIR_SAMPLES = auto()  # something learns from the first batches, so they must be typical of all
+
+
+class Pixels(Protocol):
+    def __call__(self, color: bool = False) -> np.ndarray:
+        """Decode a photo as it is stored, whichever way up: (H, W) uint8, or (H, W, 3) in RGB."""
+
+
 class Collection(Protocol):
     """The database being matched, as hooks on the coordinating thread see it."""
 
@@ -230,6 +251,10 @@ class Collection(Protocol):
     @property
     def is_mining(self) -> bool:
         """Whether the run's pairs are MatchMiner's, and none a user's. Known from the first batch on."""
+
+    @property
+    def demands(self) -> set[Demand]:
+        """Plugins add theirs in `start_run`."""
 
     @property
     def capacity(self) -> int:

@@ -1,4 +1,4 @@
-"""Try only pairs of photos that were taken close in time, by their EXIF. Needs `pip install pillow`.
+"""Try only pairs of photos that were taken close in time, by their EXIF.
 
     IMAGES_FOLDER=images MAX_SECONDS=120 colmap-plugins match database.db --plugin hooks/time_window.py
 

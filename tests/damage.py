@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import colmap_plugins as cp
-from colmap_plugins.database import Database
+from colmap_plugins.formats.database import Database
 
 import synthetic
 

@@ -6,7 +6,7 @@ import shutil
 import cv2
 import pytest
 
-from colmap_plugins.reconstruction.demo import render_scene
+from colmap_plugins.cli.demo_scene import render_scene
 
 NUM_PHOTOS = 4
 COLMAP = shutil.which("colmap")

@@ -170,3 +170,27 @@ def inliers(path):
     """{(image_id1, image_id2): (M, 2) inliers} of the pairs that have any."""
     rows = query(path, "SELECT pair_id, data FROM two_view_geometries WHERE rows > 0")
     return {divmod(key, PAIR_BASE): np.frombuffer(data, "u4").reshape(-1, 2) for key, data in rows}
+
+
+def collection():
+    """Two orbits and thirty unrelated photos."""
+    strays = [view for seed in range(3, 33) for view in orbit(1, 100, seed=seed, prefix=f"stray{seed}/")]
+    orbits = [orbit(45, 900, seed=seed, prefix=f"orbit{seed}/", clutter=30, reach=35) for seed in (1, 2)]
+    return orbits[0] + strays + orbits[1]
+
+
+def twinned_views():
+    """Half of the points look like one other point."""
+    views = orbit(2, 800)
+    looks = random_appearance(np.random.default_rng(1), 200)
+    for seed, view in enumerate(views):
+        rows = np.flatnonzero((view.point_ids >= 0) & (view.point_ids < 400))
+        noise = np.random.default_rng(seed).normal(0, 0.2, (len(rows), 128))
+        view.descriptors[rows] = sift_like(looks[view.point_ids[rows] // 2] + noise)
+    return views
+
+
+def placeholder_views(names, positions=None):
+    keypoints, descriptors = np.ones((1, 2), "f4"), np.ones((1, 128), "u1")
+    positions = positions or [None] * len(names)
+    return [View(n, keypoints, descriptors, None, p) for n, p in zip(names, positions, strict=True)]

@@ -9,6 +9,7 @@ import colmap_plugins as cp
 from colmap_plugins.cli.main import cli
 
 import synthetic
+from photos import photos  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -21,7 +22,8 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_python_examples_run(page, database, monkeypatch):
+def test_python_examples_run(page, database, photos, monkeypatch):  # noqa: F811
+    (database.parent / "photos").symlink_to(photos)
     cp.match(database)
     monkeypatch.chdir(database.parent)
     namespace = {"__name__": "__main__"}
@@ -58,7 +60,11 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    ("kind", "page"), [(cp.MatchOptions, "docs/options.md"), (cp.Summary, "docs/python.md")]
+    ("kind", "page"),
+    [
+        *((kind, "docs/options.md") for kind in (cp.ExtractOptions, cp.MatchOptions, cp.MapOptions)),
+        (cp.Summary, "docs/python.md"),
+    ],
 )
 def test_every_field_is_documented(kind, page):
     text = PAGES[page].read_text(encoding="utf-8")

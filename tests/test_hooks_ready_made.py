@@ -11,6 +11,7 @@ from PIL import ExifTags, Image
 
 import colmap_plugins as cp
 from colmap_plugins import hookspecs
+from colmap_plugins.cli.demo_scene import render_scene
 
 import synthetic
 
@@ -114,3 +115,23 @@ def test_follow_video_finds_every_link_with_fewer_pairs(tmp_path):
     summary = cp.match(followed, plugins=[HOOKS / "follow_video.py"])
     assert summary.num_matched < 0.7 * cp.match(exhaustive, pairs="exhaustive").num_matched
     assert synthetic.inliers(followed).keys() == synthetic.inliers(exhaustive).keys()
+
+
+def test_opencv_extractor_runs_to_a_model(tmp_path, monkeypatch):
+    render_scene(tmp_path / "photos", 4, step_degrees=8)
+    monkeypatch.setenv("OPENCV_NORM", "hamming")
+    plugins = [HOOKS / "opencv_extractor.py", HOOKS / "opencv_matcher.py"]
+    summary = cp.run(
+        tmp_path / "photos", tmp_path, plugins=plugins, single_camera=True, max_num_features=2000
+    )
+    assert summary.models[0].num_images == 4 and summary.models[0].num_points > 200
+    assert synthetic.query(tmp_path / "database.db", "SELECT DISTINCT cols FROM descriptors") == [(32,)]
+
+
+@pytest.mark.parametrize("has_prior", [0, 1])
+def test_global_mapper(database, tmp_path, has_prior):
+    synthetic.query(database, "UPDATE cameras SET prior_focal_length = ?", [has_prior])
+    cp.match(database)
+    before, plugins = database.read_bytes(), [HOOKS / "global_mapper.py"]
+    summary = cp.map_images(database, tmp_path / "sparse", plugins=plugins, disable_plugins=["colmap-mapper"])
+    assert [model.num_images for model in summary.models] == [6] and database.read_bytes() == before

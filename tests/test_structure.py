@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from numba.core.dispatcher import Dispatcher
 
 import colmap_plugins as cp
@@ -15,23 +14,31 @@ import colmap_plugins as cp
 import synthetic
 
 PACKAGE = Path(cp.__file__).parent
-STAGES = {"pairing", "similarity", "matching", "refinement", "verification"}
-SHARED = {"hashing", "retrieval", "scene", "kernels"}
+STAGES = {
+    "extraction",
+    "pairing",
+    "similarity",
+    "matching",
+    "refinement",
+    "verification",
+    "lookalikes",
+    "mapping",
+}
+#: A package may import those of earlier layers, and no other of its own.
+LAYERS = [{"kernels"}, {"formats"}, STAGES, {"graph"}, {"report"}, {"pipeline"}, {"cli"}]
 
 
-def imports_of(package):
-    source = "".join(path.read_text(encoding="utf-8") for path in PACKAGE.glob(f"{package}/*.py"))
-    return set(re.findall(r"from colmap_plugins\.(\w+)", source)) - {package}
+def imports_of(pattern):
+    source = "".join(path.read_text(encoding="utf-8") for path in PACKAGE.glob(pattern))
+    return set(re.findall(r"from colmap_plugins\.(\w+)", source))
 
 
-@pytest.mark.parametrize("package", sorted(STAGES | SHARED))
-def test_a_stage_imports_no_other_stage_and_no_database(package):
-    assert not imports_of(package) & (STAGES | {"database", "pipeline", "cli"})
-
-
-@pytest.mark.parametrize("package", ["graph", "report", "lookalikes", "database", "execution", "plugins"])
-def test_what_serves_the_stages_imports_none(package):
-    assert not imports_of(package) & (STAGES | {"pipeline", "cli"})
+def test_no_package_imports_another_stage_or_a_later_layer():
+    assert set().union(*LAYERS) == {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert not imports_of("*.py") & set().union(*LAYERS[2:-1])
+    for number, layer in enumerate(LAYERS):
+        for package in layer:
+            assert not imports_of(f"{package}/**/*.py") & set().union(*LAYERS[number:]) - {package}, package
 
 
 def test_compiled_code_calls_no_kernel():
@@ -74,6 +81,6 @@ print(len(assignment.greedy([2, 1], [[0, 0], [1, 1]])), len(assignment._take.sta
         return subprocess.check_output(words, cwd=tmp_path, env=environment, text=True).split()
 
     assert [matches_and_hits(), matches_and_hits()] == [["2", "0"], ["2", "1"]]
-    subroutine = package / "refinement/discretize.py"
+    subroutine = package / "refinement/walk.py"
     subroutine.write_text(subroutine.read_text().replace("for m in order:", "for m in order[:1]:"))
     assert matches_and_hits() == ["1", "0"]

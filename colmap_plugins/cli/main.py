@@ -9,29 +9,32 @@ import sys
 
 import click
 
-from colmap_plugins.cli import graph, match, prune, reconstruct, report, shim, train
-from colmap_plugins.cli.colmap import ColmapGroup
+from colmap_plugins.cli import analysis, stages
+from colmap_plugins.cli.colmap.commands import ColmapGroup
+from colmap_plugins.cli.colmap.shim import shim
 from colmap_plugins.errors import ColmapPluginsError
 
 
 @click.group(
     cls=ColmapGroup,
     commands=[
-        reconstruct.demo,
-        reconstruct.run,
-        match.match,
-        match.plugins,
-        train.train,
-        prune.prune,
-        graph.graph,
-        report.report,
-        shim.shim,
+        stages.demo,
+        stages.run,
+        stages.extract,
+        stages.match,
+        stages.map_images,
+        stages.plugins,
+        analysis.train,
+        analysis.prune,
+        analysis.graph,
+        analysis.report,
+        shim,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="colmap-plugins")
 def cli() -> None:
-    """Choose, match and verify image pairs for COLMAP, fast."""
+    """From photos to a COLMAP model, fast."""
 
 
 def main() -> None:

@@ -7,12 +7,13 @@ from typing import Any
 
 import networkx as nx
 
-from colmap_plugins.database import Database, StoredPair
+from colmap_plugins.formats.database import Database, StoredPair
+from colmap_plugins.formats.names import capture_order
 from colmap_plugins.graph import capture, spectral, structure
-from colmap_plugins.graph.loading import read_graph, unverified_pairs
-from colmap_plugins.scene.names import capture_order
-from colmap_plugins.scene.positions import Positions
+from colmap_plugins.graph.loading import to_networkx
+from colmap_plugins.kernels.positions import Positions
 from colmap_plugins.types import Config
+from colmap_plugins.view_graph import ViewGraph
 
 
 @dataclass
@@ -35,7 +36,8 @@ class Analysis:
 
     def __init__(self, database: Database, **filters: Any) -> None:
         self.database = database
-        self.graph: nx.Graph = read_graph(database, **filters)
+        self.views = ViewGraph.read(database, **filters)
+        self.graph: nx.Graph = to_networkx(self.views, **filters)
         self.components = structure.components(self.graph)
         self.component_of = structure.group_numbers(self.components)
         #: The components that have a link. The report calls them groups, and communities clusters.
@@ -68,7 +70,8 @@ class Analysis:
     @cached_property
     def attempts(self) -> Attempts:
         """Tallied as the pairs stream by: failed pairs can outnumber links a hundredfold."""
-        attempts = Attempts(num_unverified=sum(1 for _ in unverified_pairs(self.database)))
+        matched = self.database.stored_pairs("matches", min_rows=1)
+        attempts = Attempts(num_unverified=sum(not pair.is_verified for pair in matched))
         names = {image_id: name for name, image_id in self.graph.nodes(data="image_id")}
         for pair in self.database.stored_pairs():
             self._tally(attempts, pair, names[pair.image_id1], names[pair.image_id2])

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import networkx as nx
 
-from colmap_plugins.scene.names import capture_order
+from colmap_plugins.formats.names import capture_order
 from colmap_plugins.types import HOMOGRAPHY_CONFIGS
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import logging
-import math
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -10,10 +9,10 @@ from pathlib import Path
 import networkx as nx
 
 from colmap_plugins.errors import InputError
+from colmap_plugins.formats.lists import format_pairs, quote_name
 from colmap_plugins.graph.analysis import Analysis
 from colmap_plugins.graph.structure import group_numbers
 from colmap_plugins.outputs import scratch_folder, swap_files
-from colmap_plugins.scene.lists import format_pairs, quote_name
 
 logger = logging.getLogger(__name__)
 
@@ -22,18 +21,11 @@ _LIST_NAME = re.compile(r"(component|community)-\d+\.txt")
 
 
 def annotate(analysis: Analysis, pairs: nx.Graph) -> nx.Graph:
-    """`pairs` with the analyses as attributes, and only the plain values that graph formats can hold."""
+    """`pairs` with the analyses as attributes, and each configuration by name."""
     graph = nx.Graph()
     community_of = group_numbers(analysis.communities)
     for name, node in pairs.nodes(data=True):
-        values = {key: node[key] for key in ("image_id", "camera_id", "num_features")}
-        values |= {"component": analysis.component_of[name], "community": community_of[name]}
-        if node["position"]:
-            geographic = analysis.positions.are_gps and name in analysis.coordinates
-            # Gephi takes x, y and z for a place in its drawing.
-            axes = ("latitude", "longitude", "altitude") if geographic else ("prior_x", "prior_y", "prior_z")
-            values |= {axis: v for axis, v in zip(axes, node["position"], strict=True) if math.isfinite(v)}
-        graph.add_node(name, **values)
+        graph.add_node(name, **node, component=analysis.component_of[name], community=community_of[name])
     for name1, name2, edge in pairs.edges(data=True):
         values = edge | {"config": edge["config"].name.lower(), "weight": float(edge["inliers"])}
         graph.add_edge(name1, name2, **values, bridge=False, loop_closure=False)

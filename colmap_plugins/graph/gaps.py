@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from colmap_plugins.formats.names import capture_order, folder_of
 from colmap_plugins.graph import capture
 from colmap_plugins.graph.analysis import Analysis
 from colmap_plugins.graph.links import Links
-from colmap_plugins.scene.names import capture_order, folder_of
 from colmap_plugins.types import MAPPER_MIN_INLIERS
 
 # A gap that is many times longer than the links is another site, not a hole in this one.
 _MAX_GAP_IN_LINK_LENGTHS = 10
-_MAX_GAPS_BY_POSITION = 100  # each costs a search tree
+_MAX_GAPS_BY_POSITION = 100  # each costs a search tree, and the report lists no more
 
 
 class Gap(NamedTuple):

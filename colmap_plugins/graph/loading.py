@@ -1,16 +1,32 @@
-"""A database's pairs as a NetworkX graph."""
+"""A view graph for NetworkX. Every attribute is a plain value, so that its writers take them all."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 import networkx as nx
 
-from colmap_plugins.database import Database, StoredPair
-from colmap_plugins.errors import InputError
-from colmap_plugins.types import MAPPER_MIN_INLIERS, UNLINKED_CONFIGS, Config
+from colmap_plugins.kernels.positions import Positions
+from colmap_plugins.types import MAPPER_MIN_INLIERS, Config, Features
+from colmap_plugins.view_graph import ViewGraph
 
-_CONFIGS: dict[int | None, Config] = {config.value: config for config in Config}
+_POSE = ("qw", "qx", "qy", "qz", "tx", "ty", "tz")  # as in COLMAP's images.txt
+_CACHED_IMAGES = 256  # pairs come in the order of their ids, so most meet keypoints that were just read
+
+
+class Edge(dict):
+    """Holds `config` as the number that file formats can, and gives it as a `Config` when asked by name."""
+
+    def __getitem__(self, key: str) -> Any:
+        value = super().__getitem__(key)
+        return Config(value) if key == "config" and isinstance(value, int) else value
+
+
+class ImageGraph(nx.Graph):
+    edge_attr_dict_factory = Edge
 
 
 def image_graph(
@@ -19,66 +35,84 @@ def image_graph(
     min_inliers: int = MAPPER_MIN_INLIERS,
     configs: Iterable[Config | int | str] | None = None,
     include_failed: bool = False,
+    poses: bool = False,
+    model: Any = None,
 ) -> nx.Graph:
     """The match graph of a COLMAP database, which is only read. Nodes are image names.
 
     A pair is an edge if it has `min_inliers` and one of `configs`: by default any but undefined,
     degenerate and watermark. `include_failed` adds every other stored pair, with `linked` False.
 
-    Nodes have `image_id`, `camera_id`, `frame_id`, `num_features`, `position` and `coordinate_system`.
-    Edges have `inliers`, `matches`, `config` and `linked`.
+    With `poses`, edges gain their relative pose. With a `model`, which is a folder or a
+    `pycolmap.Reconstruction`, nodes gain `registered` and their pose. docs/graph.md lists the attributes.
     """
-    with Database(database) as opened:
-        return read_graph(opened, min_inliers=min_inliers, configs=configs, include_failed=include_failed)
-
-
-def read_graph(
-    database: Database,
-    *,
-    min_inliers: int = MAPPER_MIN_INLIERS,
-    configs: Iterable[Config | int | str] | None = None,
-    include_failed: bool = False,
-) -> nx.Graph:
-    """`image_graph` of an open database."""
-    if min_inliers < 0:
-        raise InputError(f"min_inliers must be at least 0, not {min_inliers}")
-    min_inliers = max(min_inliers, 1)
-    accepted = set(Config) - UNLINKED_CONFIGS if configs is None else set(map(_parse_config, configs))
-    graph = nx.Graph()
-    names = {}
-    for image_id, image in database.images.items():
-        # Names that are not UTF-8 can decode to the same text.
-        names[image_id] = f"{image.name} (image {image_id})" if image.name in graph else image.name
-        graph.add_node(
-            names[image_id],
-            image_id=image_id,
-            camera_id=image.camera.camera_id,
-            frame_id=image.frame_id,
-            num_features=image.num_features,
-            position=image.position,
-            coordinate_system=image.coordinate_system,
-        )
-    if include_failed:
-        pairs: Iterable[StoredPair] = chain(database.stored_pairs(), unverified_pairs(database))
-    else:
-        pairs = database.stored_pairs(min_rows=min_inliers)
-    for image_id1, image_id2, num_matches, num_inliers, stored_config in pairs:
-        inliers, config = num_inliers or 0, _CONFIGS.get(stored_config, Config.UNDEFINED)
-        linked = inliers >= min_inliers and config in accepted
-        if linked or include_failed:
-            ends = names[image_id1], names[image_id2]
-            graph.add_edge(*ends, inliers=inliers, matches=num_matches or 0, config=config, linked=linked)
+    filters: dict[str, Any] = {"min_inliers": min_inliers, "configs": None if configs is None else [*configs]}
+    with ViewGraph.open(database, include_failed=include_failed, **filters) as views:
+        graph = to_networkx(views, poses=poses, **filters)
+    if model is not None:
+        _add_model(graph, views, model)
     return graph
 
 
-def unverified_pairs(database: Database) -> Iterator[StoredPair]:
-    """The pairs that have matches but no verified geometry."""
-    return (pair for pair in database.stored_pairs("matches", min_rows=1) if not pair.is_verified)
+def to_networkx(
+    views: ViewGraph, min_inliers: int = MAPPER_MIN_INLIERS, configs: Any = None, *, poses: bool = False
+) -> nx.Graph:
+    graph, names = ImageGraph(), {}
+    positions = Positions.of(views.images.values())
+    for (image_id, image), is_known in zip(views.images.items(), positions.is_known, strict=True):
+        # Names that are not UTF-8 can decode to the same text.
+        names[image_id] = f"{image.name} (image {image_id})" if image.name in graph else image.name
+        node: dict[str, Any] = {"image_id": image_id, "camera_id": image.camera.camera_id}
+        node |= {"num_features": image.num_features, "frame_id": image.frame_id}
+        # Gephi would take x, y and z for a place in its drawing.
+        is_gps = positions.are_gps and is_known
+        axes = ("latitude", "longitude", "altitude") if is_gps else ("prior_x", "prior_y", "prior_z")
+        node |= {axis: v for axis, v in zip(axes, image.position or (), strict=False) if math.isfinite(v)}
+        graph.add_node(names[image_id], **{key: value for key, value in node.items() if value is not None})
+    columns = (
+        views.pairs,
+        views.num_inliers,
+        views.num_matches,
+        views.configs,
+        views.are_links(min_inliers, configs),
+    )
+    extras = _relative_poses(views) if poses else [{}] * len(views)
+    for (id1, id2), inliers, matches, config, linked, extra in zip(
+        *(c.tolist() for c in columns), extras, strict=True
+    ):
+        graph.add_edge(
+            names[id1], names[id2], inliers=inliers, matches=matches, config=config, linked=linked, **extra
+        )
+    return graph
 
 
-def _parse_config(config: Config | int | str) -> Config:
-    try:
-        return Config[config.upper()] if isinstance(config, str) else Config(config)
-    except (KeyError, ValueError):
-        known = ", ".join(member.name.lower() for member in Config)
-        raise InputError(f"unknown configuration {config!r}; choose from {known}") from None
+def _relative_poses(views: ViewGraph) -> Iterator[dict[str, float]]:
+    """Of the image with the larger id from the other: as stored, or else decomposed from the geometry."""
+    from colmap_plugins.verification.stock import add_relative_pose
+
+    features = lru_cache(_CACHED_IMAGES)(lambda i: Features(views.images[i], views.keypoints(i), None))
+    for (id1, id2), geometry in zip(views.pairs.tolist(), views.geometries(), strict=True):
+        has_pose = geometry.qvec is not None and geometry.tvec is not None
+        if not has_pose and geometry.num_linking_inliers and len(features(id1)) and len(features(id2)):
+            geometry = add_relative_pose(features(id1), features(id2), geometry)
+        if geometry.qvec is None or geometry.tvec is None:
+            yield {}
+        else:
+            yield dict(zip(_POSE, [*geometry.qvec.tolist(), *geometry.tvec.tolist()], strict=True))
+
+
+def _add_model(graph: nx.Graph, views: ViewGraph, model: Any) -> None:
+    from colmap_plugins.formats.models import name_of, read_model
+
+    model = read_model(Path(model)) if isinstance(model, str | os.PathLike) else model
+    posed = {name_of(image): image for image in model.images.values() if image.has_pose}
+    for _, node in graph.nodes(data=True):
+        image = posed.get(views.images[node["image_id"]].file_name)
+        node["registered"] = image is not None
+        if image is not None:
+            pose = image.cam_from_world()
+            x, y, z, w = pose.rotation.quat.tolist()
+            node.update(zip(_POSE, [w, x, y, z, *pose.translation.tolist()], strict=True))
+            node.update(
+                zip(("center_x", "center_y", "center_z"), image.projection_center().tolist(), strict=True)
+            )

@@ -14,8 +14,8 @@ from threadpoolctl import ThreadpoolController
 from colmap_plugins.errors import InputError
 from colmap_plugins.graph.links import Links
 
-_MAX_DENSE_SIZE = 200
-_TOLERANCE = 1e-8
+_MAX_DENSE_SIZE = 200  # images; up to here a dense solver is quick, and cannot fail to converge
+_TOLERANCE = 1e-8  # a long chain's eigenvalues are tiny and close, so a looser one mixes their vectors
 
 
 class Cut(NamedTuple):

@@ -7,7 +7,7 @@ import networkx as nx
 
 from colmap_plugins.graph.links import Links
 
-_COMMUNITY_LINKS_PER_IMAGE = 10
+_COMMUNITY_LINKS_PER_IMAGE = 10  # the strongest; Louvain's method is slow on a dense graph
 
 
 class Bridge(NamedTuple):

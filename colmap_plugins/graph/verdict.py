@@ -12,9 +12,9 @@ from colmap_plugins.types import HOMOGRAPHY_CONFIGS
 
 _MIN_MODEL_SIZE = 10  # COLMAP's Mapper.min_model_size
 _MIN_PART_SIZE = 3  # fewer photos than this are strays, not a part of the scene
-_FIRM_JOIN_INLIERS = 300
-_FEW_FEATURES = 200
-_MAX_PRINTED_ITEMS = 5
+_FIRM_JOIN_INLIERS = 300  # ten times what COLMAP needs to register one photo
+_FEW_FEATURES = 200  # a tenth of them match in a good pair, which barely reaches 15 inliers
+_MAX_PRINTED_ITEMS = 5  # of a finding, so that a verdict fits on one screen
 
 
 class Item(NamedTuple):

@@ -1,8 +1,6 @@
-"""Numba kernels: how they are compiled and cached, their vector instructions and their random numbers."""
+"""Compiling, vector lanes, and the array code that stages share."""
 
-from colmap_plugins.garbage import long_lived
+import lazy_loader
 
-with long_lived():
-    from colmap_plugins.kernels.compiling import kernel, leaf, subroutine
-
-__all__ = ["kernel", "leaf", "subroutine"]
+# The names in __init__.pyi load on first use, so that what needs no kernel does not wait for Numba.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,42 +1,26 @@
 """Numba's cache of machine code, made quick to load and safe against edits.
 
-This is the only module that reaches into Numba's internals. Releases that it has not been tested with
-get Numba's own, slower loading.
+It reaches into Numba's internals, so it is imported only for the releases that it was tested with.
 """
 
 import functools
-import hashlib
 import pickle
 import re
 import zlib
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-import numba
 from llvmlite import binding
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
 from numba.core.runtime import _nrt_python
 
-_TESTED_RELEASES = (0, 61), (0, 68)  # the first and the last
 
-
-def enable_caching(kernel: Any) -> None:
-    is_tested = _TESTED_RELEASES[0] <= numba.version_info.short <= _TESTED_RELEASES[1]
-    with suppress(RuntimeError):  # neither the package's folder nor the user's cache is writable
-        cache = kernel._cache = (_QuickCache if is_tested else FunctionCache)(kernel.py_func)
-        # Numba watches only the kernel's own file, and would miss an updated subroutine in another.
-        cache._cache_file = _CheckedFiles(cache.cache_path, cache._impl.filename_base, _digest_of_sources())
-
-
-@functools.cache
-def _digest_of_sources() -> bytes:
-    """Of this package's files, and of every other that defines or imports compiled code."""
-    here, digest = Path(__file__).parent, hashlib.sha256()
-    for path in sorted(here.parent.glob("*/*.py")):
-        if b"colmap_plugins.kernels" in (source := path.read_bytes()) or path.parent == here:
-            digest.update(source)
-    return digest.digest()
+def with_quick_cache(kernel: Any, stamp: str) -> Any:
+    """What was cached under another `stamp` is compiled again."""
+    cache = _QuickCache(kernel.py_func)
+    cache._cache_file = _CheckedFiles(cache.cache_path, cache._impl.filename_base, stamp)
+    kernel._cache = cache
+    return kernel
 
 
 class _CheckedFiles(IndexDataCacheFile):

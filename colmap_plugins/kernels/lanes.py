@@ -11,11 +11,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-NUM_LANES = 16
-DISTANCE_BLOCK = 128  # bytes that `squared_distance` compares
+NUM_LANES = 16  # of 32 bits, which fill the widest registers that processors have
+DISTANCE_BLOCK = 128  # bytes that `squared_distance` compares: one SIFT descriptor
 #: A packed value is a Hamming distance above a feature index, so that `minimum` ranks and tracks both.
 INDEX_BITS = 24
 INDEX_MASK = (1 << INDEX_BITS) - 1
@@ -53,7 +52,8 @@ def _pointer(context: Any, builder: Any, array_type: Any, array: Any, offset: An
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     function_type = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), arguments)
+    function = builder.module.globals.get(name) or ir.Function(builder.module, function_type, name)
+    return builder.call(function, arguments)
 
 
 def _constant(value: int) -> Any:
@@ -143,7 +143,7 @@ def count_bits(_: Any, bits: Any) -> Typed:
 def lowest_bit(_: Any, bits: Any) -> Typed:
     """The position of an integer's lowest set bit."""
     return types.int64(types.int64), lambda context, builder, _, values: builder.cttz(
-        values[0], cgutils.true_bit
+        values[0], ir.IntType(1)(1)
     )
 
 
@@ -205,7 +205,8 @@ def packed_hamming(_: Any, code1: Any, code2: Any, index: Any) -> Typed:
         # count look bytes up in a table, and would otherwise sum the bytes of every word.
         as_bytes = ir.VectorType(_BYTE, 4 * NUM_LANES)
         counts = ir.Constant(as_bytes, None)
-        for words in zip(*(cgutils.unpack_tuple(builder, code) for code in values[:2]), strict=True):
+        for word in range(len(code1)):
+            words = (builder.extract_value(code, word) for code in values[:2])
             differing = builder.bitcast(builder.xor(*words), as_bytes)
             counts = builder.add(
                 counts, _call(builder, f"llvm.ctpop.v{4 * NUM_LANES}i8", as_bytes, differing)

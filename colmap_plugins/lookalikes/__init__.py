@@ -1,7 +1,6 @@
 """Finding and removing the false pairs between structures that look alike."""
 
-from colmap_plugins.lookalikes.detection import find_lookalikes
-from colmap_plugins.lookalikes.evidence import Evidence, Lookalike
-from colmap_plugins.lookalikes.removal import RemovalSummary, RemovedPair, remove_lookalikes
+import lazy_loader
 
-__all__ = ["Evidence", "Lookalike", "RemovalSummary", "RemovedPair", "find_lookalikes", "remove_lookalikes"]
+# The names in __init__.pyi load on first use, so that what needs no kernel does not wait for Numba.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from colmap_plugins.kernels import kernel, subroutine
+from colmap_plugins.lookalikes.geometry import Planes
 from colmap_plugins.lookalikes.links import Links
-from colmap_plugins.lookalikes.planes import Planes
 
-_GRID = 12
+_GRID = 12  # cells a side: fine enough to outline a duplicate, with several matches in each
 _NUM_CELLS = _GRID**2
 _HALF_WEIGHT = 3  # a cell whose best link has this many matches counts half
 _COLUMNS, _ROWS = np.arange(_NUM_CELLS) % _GRID, np.arange(_NUM_CELLS) // _GRID

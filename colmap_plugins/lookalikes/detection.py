@@ -5,35 +5,51 @@ around. A true loop closure does too, but it matches about as well as the other 
 """
 
 from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
 
 import numpy as np
 
 from colmap_plugins.errors import InputError
-from colmap_plugins.lookalikes.backbone import MAX_DETOUR, Backbone
+from colmap_plugins.lookalikes.backbone import MAX_DETOUR, Backbone, Neighborhoods
 from colmap_plugins.lookalikes.coverage import Coverage
-from colmap_plugins.lookalikes.epipolar import fits_tracks
-from colmap_plugins.lookalikes.evidence import Evidence, Lookalike
+from colmap_plugins.lookalikes.geometry import Planes, Rotations, fits_tracks
 from colmap_plugins.lookalikes.links import Links
-from colmap_plugins.lookalikes.neighborhoods import Neighborhoods
-from colmap_plugins.lookalikes.planes import Planes
-from colmap_plugins.lookalikes.rotations import Rotations
 from colmap_plugins.lookalikes.tracks import Testimony, Tracks
 
-# Shares of a link's inliers.
-_MIN_CONFIRMED = 0.3
-_MIN_EVIDENCE = 0.2
-_MAX_PLANES = 64  # chained along a path
+
+class Evidence(StrEnum):
+    MISSING = "missing"  # features that should match do not
+    TRIANGLES = "triangles"  # it contradicts the tracks that run through other images
+    POSITIONS = "positions"  # the cameras are too far apart
+    ROTATIONS = "rotations"  # the cameras face different ways
+    REPEATED = "repeated"  # it matches the same two structures as a stronger false link
+
+
+class Lookalike(NamedTuple):
+    evidence: Evidence
+    reason: str
+    culprit: int | None = None  # for `Evidence.REPEATED`, the row of the stronger false link
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+# Shares of a link's inliers that tracks confirm, or that speak against it. Tracks reach only some inliers,
+# and a few of them are wrong, so the bars are low but well above none.
+_MIN_CONFIRMED, _MIN_EVIDENCE = 0.3, 0.2
+_MAX_PLANES = 64  # chained along a path; the errors of more add up to any answer
 _MAX_DISAGREEMENT = 1.0  # spreads of a link's inliers; any nearer, and two copies would overlap
 # A loop closure against the worst link of its loop, which shows what this capture loses innocently.
-_MAX_EXTRA_MISSING = 0.07
-_MAX_EXTRA_CONFLICT = 0.12
+_MAX_EXTRA_MISSING, _MAX_EXTRA_CONFLICT = 0.07, 0.12
+# Of that link's matched share; a second visit may differ in light, but not so much.
 _MIN_RELATIVE_MATCHED = 0.5
-_MIN_RELATIVE_STRENGTH = 0.25
-_FAMILY_SIZE = 96
+_MIN_RELATIVE_STRENGTH = 0.25  # of that link's strength, below which a link is too faint to judge others by
+_FAMILY_SIZE = 96  # links examined for one verdict, which bounds its cost in a dense capture
 _PEER_STRENGTH = 0.7  # of a loop closure's, for a link of its family to share its viewpoint
-_POSITION_ERROR = 30.0  # metres
-_MAX_RELATIVE_DISTANCE = 4.0
-_MIN_TURN = 90.0  # degrees
+_POSITION_ERROR = 30.0  # metres; a phone's GPS can be so far off between buildings
+_MAX_RELATIVE_DISTANCE = 4.0  # of an image's longest true link; a true one seldom reaches so much further
+_MIN_TURN = 90.0  # degrees; twins on two sides of a building differ by at least this much
 _MIN_RELATIVE_TURN = 0.6  # of all the turning in the loop, so that drift is no evidence
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from colmap_plugins.errors import InputError
 
-MAX_NUM_FEATURES = 2**31 - 1
-_SAMPLE_SIZE = 128
+MAX_NUM_FEATURES = 2**31 - 1  # since features are numbered across all images in int32
+_SAMPLE_SIZE = 128  # inliers; a rough model gains nothing from more of them
 
 
 class Links:

@@ -1,6 +1,6 @@
-"""Copying a database without its look-alike pairs."""
+"""Removing look-alike pairs from a view graph, and from a copy of its database."""
 
-import logging
+import dataclasses
 import os
 import time
 from collections import Counter
@@ -9,17 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from colmap_plugins.database import Database
-from colmap_plugins.errors import DamagedPairError, InputError, UnusableImageError
-from colmap_plugins.lookalikes.detection import find_lookalikes
-from colmap_plugins.lookalikes.evidence import Evidence
+from colmap_plugins.errors import InputError
+from colmap_plugins.formats.database import Database
+from colmap_plugins.formats.names import natural_key
+from colmap_plugins.kernels.cameras import calibration_matrix, is_pinhole
+from colmap_plugins.kernels.pairs import ImageRows
+from colmap_plugins.kernels.positions import Positions
+from colmap_plugins.lookalikes.detection import Evidence, Lookalike, find_lookalikes
 from colmap_plugins.outputs import SQLITE_SUFFIXES, check_output, replacing
-from colmap_plugins.scene.cameras import calibration_matrix, is_pinhole
-from colmap_plugins.scene.names import capture_order
-from colmap_plugins.scene.positions import Positions
 from colmap_plugins.types import MAPPER_MIN_INLIERS, NO_GEOMETRY, Camera, PairResult
-
-logger = logging.getLogger(__name__)
+from colmap_plugins.view_graph import ViewGraph
 
 
 @dataclass(frozen=True)
@@ -60,64 +59,61 @@ def remove_lookalikes(
     them.
     """
     start, output = time.perf_counter(), Path(os.fsdecode(output))
-    with Database(database) as source:
+    with ViewGraph.open(database) as graph:
         if output.is_dir():
             raise InputError(f"{output} is a folder; name a file for the new database")
-        check_output(output, overwrite=overwrite, inputs=[source.path])
-        summary = RemovalSummary(str(source.path), str(output))
-        results = _find(source, summary)
-        with replacing(output, overwrite=overwrite) as scratch:
-            source.connection.copy_to(scratch)
-            with Database(scratch, write=True) as copy:
-                copy.write_pairs(results)
-                copy.mark_lookalikes(result[:2] for result in results)
-            # SQLite would replay an earlier database's log into the new one.
-            for suffix in SQLITE_SUFFIXES if overwrite or not output.exists() else ():
-                Path(f"{output}{suffix}").unlink(missing_ok=True)
+        check_output(output, overwrite=overwrite, inputs=[graph.database.path])
+        if not len(graph):
+            raise InputError(f"{database} has no verified pairs; run `colmap-plugins match` on it first")
+        summary = write_copy(graph, without_lookalikes(graph), output, overwrite=overwrite)
     summary.seconds = time.perf_counter() - start
     return summary
 
 
-def _find(source: Database, summary: RemovalSummary) -> list[PairResult]:
-    """Fill in the summary, and return the rows that remove its pairs."""
-    stored = [pair for pair in source.stored_pairs(min_rows=MAPPER_MIN_INLIERS) if pair.is_linked]
-    if not stored:
-        raise InputError(f"{source.path} has no verified pairs; run `colmap-plugins match` on it first")
-    linked = {image_id for pair in stored for image_id in pair[:2]}
-    by_name = {image.name: image for image in source.images.values() if image.image_id in linked}
-    images, keypoints = [], []
-    for image in map(by_name.__getitem__, capture_order(by_name)):
-        try:
-            keypoints.append(source.read_features(image.image_id, with_descriptors=False).keypoints)
-            images.append(image)
-        except UnusableImageError as error:
-            logger.warning("%s; its pairs are left as they are", error)
-    rows = {image.image_id: row for row, image in enumerate(images)}
-    pairs, inliers = [], []
-    for pair in stored:
-        try:
-            if {*pair[:2]} <= rows.keys() and (geometry := source.read_geometry(*pair[:2])):
-                inliers.append(geometry.inlier_matches)
-                pairs.append(pair)
-        except DamagedPairError as error:
-            logger.warning("%s; it is left as it is", error)
+def without_lookalikes(graph: ViewGraph) -> ViewGraph:
+    """Each reason is a `Lookalike`, the most convincing first. Weak and damaged pairs are not judged."""
+    linked = set(graph.pairs.ravel().tolist())
+    images = [image for image in graph.images.values() if image.image_id in linked]
+    images.sort(key=lambda image: natural_key(image.name))
+    keypoints = [graph.keypoints(image.image_id) for image in images]
+    ends, inliers = ImageRows(image.image_id for image in images).of(graph.pairs), graph.inliers()
+    has_keypoints = np.array([len(each) > 0 for each in keypoints], np.bool_)[ends].all(axis=1)
+    judged = np.flatnonzero(has_keypoints & (np.diff(inliers.starts) >= MAPPER_MIN_INLIERS))
     found = find_lookalikes(
         keypoints,
-        np.array([(rows[pair.image_id1], rows[pair.image_id2]) for pair in pairs]),
-        inliers,
+        ends[judged],
+        [inliers.of(row) for row in judged.tolist()],
         positions=Positions.of(images).in_metres(ignore_z=True),  # heights from GPS are the least reliable
         calibrations=[_calibration(image.camera) for image in images],
     )
-    names = [(source.images[pair.image_id1].name, source.images[pair.image_id2].name) for pair in pairs]
-    summary.num_pairs = len(pairs)
-    results = []
+    reasons = {}
     for link, (evidence, reason, culprit) in found.items():
-        reason += "" if culprit is None else f", {' '.join(names[culprit])}"
-        summary.removed.append(RemovedPair(*names[link], len(inliers[link]), evidence, reason))
+        reason += "" if culprit is None else f", {' '.join(graph.names(graph.pairs[judged[culprit]]))}"
+        reasons[tuple(graph.pairs[judged[link]].tolist())] = Lookalike(evidence, reason)
+    kept = graph.select(~np.isin(np.arange(len(graph)), judged[list(found)]))
+    return dataclasses.replace(kept, reasons={**graph.reasons, **reasons})
+
+
+def write_copy(graph: ViewGraph, filtered: ViewGraph, output: Path, *, overwrite: bool) -> RemovalSummary:
+    """Copy a graph's database, with an empty geometry for each pair that was filtered out as a look-alike."""
+    reasons = {pair: why for pair, why in filtered.reasons.items() if isinstance(why, Lookalike)}
+    gone = graph.select([pair in reasons for pair in map(tuple, graph.pairs.tolist())])
+    rows, inliers = {pair: row for row, pair in enumerate(map(tuple, gone.pairs.tolist()))}, gone.inliers()
+    summary, results = RemovalSummary(str(graph.database.path), str(output), len(graph)), []
+    for pair, (evidence, reason, _) in reasons.items():
+        matches = inliers.of(rows[pair])
+        summary.removed.append(RemovedPair(*graph.names(pair), len(matches), evidence, reason))
         # A pair without stored matches would be matched again.
-        matches = None if pairs[link].num_matches else inliers[link]
-        results.append(PairResult(*pairs[link][:2], matches, NO_GEOMETRY))
-    return results
+        results.append(PairResult(*pair, None if gone.num_matches[rows[pair]] else matches, NO_GEOMETRY))
+    with replacing(output, overwrite=overwrite) as scratch:
+        graph.database.connection.copy_to(scratch)
+        with Database(scratch, write=True) as copy:
+            copy.write_pairs(results)
+            copy.mark_lookalikes(reasons)
+        # SQLite would replay an earlier database's log into the new one.
+        for suffix in SQLITE_SUFFIXES if overwrite or not output.exists() else ():
+            Path(f"{output}{suffix}").unlink(missing_ok=True)
+    return summary
 
 
 def _calibration(camera: Camera) -> np.ndarray | None:

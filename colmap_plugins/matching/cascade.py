@@ -3,8 +3,9 @@
 import numpy as np
 
 from colmap_plugins.errors import InputError
-from colmap_plugins.hashing.hasher import HashIndex
-from colmap_plugins.hashing.ranking import (
+from colmap_plugins.kernels import kernel, lanes, subroutine
+from colmap_plugins.kernels.hashing.hasher import HashIndex
+from colmap_plugins.kernels.hashing.ranking import (
     NUM_NEIGHBORS,
     broadcast_code,
     descriptor_distance,
@@ -12,7 +13,6 @@ from colmap_plugins.hashing.ranking import (
     no_neighbors,
     rank_by_hamming,
 )
-from colmap_plugins.kernels import kernel, lanes, subroutine
 from colmap_plugins.kernels.lanes import DISTANCE_BLOCK, INDEX_MASK, NOTHING, NUM_LANES
 from colmap_plugins.matching.early_stop import MIN_FEATURES, NUM_FIRST_TABLES, shares_nothing
 from colmap_plugins.matching.guided import Gate
@@ -20,7 +20,7 @@ from colmap_plugins.matching.rules import FAR, MatchRules, apply_rules
 from colmap_plugins.types import Matches
 
 _GUIDED_BITS_DROPPED = 2  # few features pass a gate, so larger buckets are needed to find their rivals
-_MAX_RECHECKED = 256
+_MAX_RECHECKED = 256  # each costs a scan of all codes, and unrelated images have fewer matches
 _PREFETCHED = 8  # queries ahead; at most NUM_LANES, the padding
 _NO_FRAMES = np.empty((0, 6), np.float32)
 _NO_FRAMES.flags.writeable = False  # as an image's are: kernels are compiled once per kind of array

@@ -3,15 +3,15 @@
 import numpy as np
 
 from colmap_plugins.errors import InputError
-from colmap_plugins.hashing.hasher import BYTE_NORM, comparable
-from colmap_plugins.hashing.ranking import NUM_NEIGHBORS
 from colmap_plugins.kernels import kernel
+from colmap_plugins.kernels.hashing.hasher import BYTE_NORM, comparable
+from colmap_plugins.kernels.hashing.ranking import NUM_NEIGHBORS
 from colmap_plugins.kernels.lanes import NUM_LANES
 from colmap_plugins.matching.rules import FAR, MatchRules, apply_rules_to_arrays
 from colmap_plugins.types import Matches
 
 _FLOAT_UNIT = 4096.0  # the rules take a difference of 1 in squared distance for nothing
-_TILE = 512
+_TILE = 512  # features a side; a tile of distances then stays in the processor's cache
 
 
 def match_exact(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colmap_plugins.scene import cameras
+from colmap_plugins.kernels import cameras
 from colmap_plugins.types import HOMOGRAPHY_CONFIGS, Features, TwoViewGeometry
 
 

@@ -3,25 +3,25 @@
 import numpy as np
 
 from colmap_plugins.hookspecs import hookimpl
+from colmap_plugins.kernels.frame_trust import layout_of, trusted_layouts
+from colmap_plugins.kernels.frames import image_frames
+from colmap_plugins.kernels.hashing.hasher import TRAINING_SAMPLE
+from colmap_plugins.kernels.sampling import sample_descriptors
 from colmap_plugins.matching import Hasher, HashIndex, MatchRules, match_cascade, match_exact
 from colmap_plugins.matching.early_stop import MIN_FEATURES
 from colmap_plugins.matching.guided import geometry_gate
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.scene.frame_trust import layout_of, trusted_layouts
-from colmap_plugins.scene.frames import image_frames
-from colmap_plugins.scene.sampling import sample_descriptors
 from colmap_plugins.types import (
     MAPPER_MIN_INLIERS,
     Collection,
+    Demand,
     DescriptorType,
     Features,
     Matches,
     TwoViewGeometry,
 )
 
-_TRAINING_IMAGES = 16
-_TRAINING_FEATURES = 500  # of each
-PROPOSAL_RATIO = 0.75
+PROPOSAL_RATIO = 0.75  # to the fourth neighbour; a little under COLMAP's 0.8, as that one is further off
 # COLMAP's brute-force matcher for its learned features has no ratio test, and a least cosine of 0.85.
 _LEARNED_RULES = MatchRules(max_ratio=1.0, max_distance=(2 - 2 * 0.85) ** 0.5)
 
@@ -30,14 +30,18 @@ class Matcher:
     def __init__(self) -> None:
         self._hashers: dict[tuple | None, Hasher] = {}  # by kind of descriptor
         self._trusted_layouts: set[tuple] = set()
+        self._proposes = False
 
-    @hookimpl
+    @hookimpl(trylast=True)  # once the other stages have made their demands
     def start_run(self, collection: Collection, options: MatchOptions) -> None:
-        samples = sample_descriptors(collection, _TRAINING_IMAGES, _TRAINING_FEATURES)
+        samples = sample_descriptors(collection, *TRAINING_SAMPLE)
         self._hashers = {kind: Hasher.train(sample, options.seed) for kind, sample in samples.items()}
+        self._proposes = Demand.PROPOSALS in collection.demands
         can_stop = any(image.num_features >= MIN_FEATURES for image in collection.images.values())
         # The early stop asks what RRWM would, of as many matches as COLMAP's default.
-        can_stop &= options.refiner in ("auto", "rrwm") and options.min_num_inliers >= MAPPER_MIN_INLIERS
+        can_stop &= (
+            Demand.AGREEING_FRAMES in collection.demands and options.min_num_inliers >= MAPPER_MIN_INLIERS
+        )
         can_stop &= options.early_stop and options.matcher == "cascade" and not options.dry_run
         self._trusted_layouts = trusted_layouts(collection) if can_stop else set()
 
@@ -47,7 +51,7 @@ class Matcher:
     ) -> Matches | None:
         if not features1.can_match(features2):
             return None
-        rules = _rules(features1.descriptor_type, options)
+        rules = (_proposing_rules if self._proposes else _colmap_rules)(features1.descriptor_type, options)
         if options.matcher == "exact":
             return match_exact(np.asarray(features1.descriptors), np.asarray(features2.descriptors), rules)
         frames = self._frames_to_stop_early(features1, features2) if rules.proposal_ratio else None
@@ -101,10 +105,10 @@ def _colmap_rules(descriptor_type: DescriptorType, options: MatchOptions) -> Mat
     )
 
 
-def _rules(descriptor_type: DescriptorType, options: MatchOptions) -> MatchRules:
+def _proposing_rules(descriptor_type: DescriptorType, options: MatchOptions) -> MatchRules:
     """With proposals for the refiner, unless a `max_ratio` up to the default bounds the matches."""
     rules, default_ratio = _colmap_rules(descriptor_type, options), _defaults(descriptor_type).max_ratio
-    if options.refiner == "none" or (options.max_ratio is not None and options.max_ratio <= default_ratio):
+    if options.max_ratio is not None and options.max_ratio <= default_ratio:
         return rules
     # What only a looser ratio admits is mostly wrong. If strict, it would crowd out a weak pair's seeds.
     return rules._replace(max_ratio=default_ratio, proposal_ratio=PROPOSAL_RATIO, loose_ratio=rules.max_ratio)

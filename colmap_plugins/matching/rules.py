@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colmap_plugins.hashing.ranking import NUM_NEIGHBORS
 from colmap_plugins.kernels import kernel, lanes, subroutine
+from colmap_plugins.kernels.hashing.ranking import NUM_NEIGHBORS
 from colmap_plugins.kernels.lanes import INDEX_MASK, NUM_LANES
 
 FAR = np.float32(1e30)  # the squared distance of a missing neighbour

@@ -28,7 +28,10 @@ class Evidence(IntEnum):
 
 
 NUM_COLUMNS = len(Evidence)
-_MAX_FEEDBACK = 12  # links, and failures, that move a query
+_MAX_FEEDBACK = 12  # links, and failures, that move a query; the mean of more would hardly differ
+_UNRANKED = 0.01  # the RANK of a pair that neither image retrieved: just past the ends of their lists
+_WEAK_LINK = 30  # inliers; a path's worth grows linearly below it, and logarithmically above
+_UNSEEN_TRIES = 4  # so that an image's first failure does not count as a share of 1
 _MAX_PATHS = 64  # tries followed from one image, which bounds the cost of hubs
 
 
@@ -88,9 +91,6 @@ def best_candidates(
         min_rank: The least RANK at which retrieval alone makes a candidate across components.
         min_gap: The least difference between a candidate's two image numbers.
     """
-    hint_starts, hinted, hint_rows, hint_columns, hint_values = hints
-    retrieved, similarities = lists
-    starts, partners, rows, inliers = tries
     best, values = np.full((len(queries), count), -1, np.int32), np.zeros((len(queries), count), np.float32)
     evidence = np.zeros((len(queries), count, NUM_COLUMNS), np.float32)
     # Each image that a query touches gets a row of `sums`. Row 0 takes what may not be a candidate.
@@ -100,48 +100,19 @@ def best_candidates(
         query = queries[q]
         state = (query, across, labels, seen_by, slots, touched, sums)
         touched[0] = 1  # the rows in use
-        seen_by[query], slots[query] = query, 0
-        for at in range(starts[query], starts[query + 1]):
-            seen_by[partners[at]], slots[partners[at]] = query, 0
-        for at in range(hint_starts[query], hint_starts[query + 1]):
-            sums[_slot(hinted[at], state), hint_columns[hint_rows[at]]] += hint_values[hint_rows[at]]
-        num_linked = num_failed = 0
-        for at in range(starts[query], min(starts[query + 1], starts[query] + _MAX_PATHS)):
-            middle, first = partners[at], inliers[rows[at]]
-            num_linked, num_failed = num_linked + (first > 0), num_failed + (first == 0)
-            if (num_linked if first else num_failed) <= _MAX_FEEDBACK:
-                feedback, kind = (Evidence.LIKE_LINKED, 0) if first else (Evidence.LIKE_FAILED, 1)
-                weight = 1 / min(tallies[query, kind], _MAX_FEEDBACK)
-                for k in range(retrieved.shape[1]):
-                    image = retrieved[middle, k]
-                    if image >= 0 and (first or seen_by[image] == query):
-                        sums[_slot(image, state), feedback.value] += weight * similarities[middle, k]
-            for onward in range(starts[middle], min(starts[middle + 1], starts[middle] + _MAX_PATHS)):
-                image, second = partners[onward], inliers[rows[onward]]
-                if first and second and not across:
-                    slot = _slot(image, state)
-                    sums[slot, Evidence.SHARED_LINKS.value] += 1
-                    best_path = sums[slot, Evidence.PATH_INLIERS.value]
-                    sums[slot, Evidence.PATH_INLIERS.value] = max(best_path, min(first, second))
-                elif (first or second) and seen_by[image] == query:
-                    sums[slots[image], Evidence.SHARED_FAILURES.value] += 1
-
+        _exclude_tried(tries, state)
+        _add_hints(hints, state)
+        _add_outcomes(tries, lists, tallies, state)
         for slot in range(1, touched[0]):
             image = touched[slot]
-            rank = max(sums[slot, Evidence.RANK.value], sums[slot, Evidence.OUTSIDE_RANK.value])
-            support = rank >= min_rank
-            for column in range(Evidence.SEQUENCE.value, Evidence.LIKE_LINKED.value + 1):
-                support |= sums[slot, column] > 0
-            if (across and not support) or abs(image - query) < min_gap:
+            if (across and not _is_suggested(sums, slot, min_rank)) or abs(image - query) < min_gap:
                 continue
             novelty = 1 / math.sqrt(1 + sums[slot, Evidence.SHARED_LINKS.value])
             _finish(sums, slot, tallies, query, image)
-            logit = 0.0
-            for column in range(NUM_COLUMNS):
-                logit += weights[column] * sums[slot, column]
-            value = 1 / (1 + math.exp(-logit))
+            value = _chance_of_link(sums, slot, weights)
             if not across:
-                value *= novelty * (1 / (1 + tallies[query, 0]) + 1 / (1 + tallies[image, 0]))
+                need = 1 / (1 + tallies[query, 0]) + 1 / (1 + tallies[image, 0])  # high with few links
+                value *= novelty * need
             worst = 0
             for k in range(count):
                 worst = k if values[q, k] < values[q, worst] else worst
@@ -153,7 +124,69 @@ def best_candidates(
 
 
 @leaf
+def _exclude_tried(tries: tuple, state: tuple) -> None:
+    (starts, partners, _, _), (query, _, _, seen_by, slots, _, _) = tries, state
+    seen_by[query], slots[query] = query, 0
+    for at in range(starts[query], starts[query + 1]):
+        seen_by[partners[at]], slots[partners[at]] = query, 0
+
+
+@leaf
+def _add_hints(hints: tuple, state: tuple) -> None:
+    (starts, partners, rows, columns, values), query, sums = hints, state[0], state[-1]
+    for at in range(starts[query], starts[query + 1]):
+        sums[_slot(partners[at], state), columns[rows[at]]] += values[rows[at]]
+
+
+@leaf
+def _add_outcomes(tries: tuple, lists: tuple, tallies: np.ndarray, state: tuple) -> None:
+    """Go through each image that the query was tried with. Only a link leads to new candidates."""
+    (starts, partners, rows, inliers), (retrieved, similarities) = tries, lists
+    query, across, _, seen_by, slots, _, sums = state
+    num_linked = num_failed = 0
+    for at in range(starts[query], min(starts[query + 1], starts[query] + _MAX_PATHS)):
+        middle, first = partners[at], inliers[rows[at]]
+        # Relevance feedback: the images that it resembles.
+        num_linked, num_failed = num_linked + (first > 0), num_failed + (first == 0)
+        if (num_linked if first else num_failed) <= _MAX_FEEDBACK:
+            feedback, kind = (Evidence.LIKE_LINKED, 0) if first else (Evidence.LIKE_FAILED, 1)
+            weight = 1 / min(tallies[query, kind], _MAX_FEEDBACK)
+            for k in range(retrieved.shape[1]):
+                image = retrieved[middle, k]
+                if image >= 0 and (first or seen_by[image] == query):
+                    sums[_slot(image, state), feedback.value] += weight * similarities[middle, k]
+        # Paths of two tries: the images that it was tried with in turn.
+        for onward in range(starts[middle], min(starts[middle + 1], starts[middle] + _MAX_PATHS)):
+            image, second = partners[onward], inliers[rows[onward]]
+            if first and second and not across:
+                slot = _slot(image, state)
+                sums[slot, Evidence.SHARED_LINKS.value] += 1
+                best_path = sums[slot, Evidence.PATH_INLIERS.value]
+                sums[slot, Evidence.PATH_INLIERS.value] = max(best_path, min(first, second))
+            elif (first or second) and seen_by[image] == query:
+                sums[slots[image], Evidence.SHARED_FAILURES.value] += 1
+
+
+@leaf
+def _is_suggested(sums: np.ndarray, slot: int, min_rank: float) -> bool:
+    """By a good rank, a prior or relevance feedback."""
+    is_suggested = max(sums[slot, Evidence.RANK.value], sums[slot, Evidence.OUTSIDE_RANK.value]) >= min_rank
+    for column in range(Evidence.SEQUENCE.value, Evidence.LIKE_LINKED.value + 1):
+        is_suggested |= sums[slot, column] > 0
+    return is_suggested
+
+
+@leaf
+def _chance_of_link(sums: np.ndarray, slot: int, weights: np.ndarray) -> float:
+    logit = 0.0
+    for column in range(NUM_COLUMNS):
+        logit += weights[column] * sums[slot, column]
+    return 1 / (1 + math.exp(-logit))
+
+
+@leaf
 def _slot(image: int, state: tuple) -> int:
+    """An image's row of `sums`, which it gets when this query first meets it."""
     query, across, labels, seen_by, slots, touched, sums = state
     if seen_by[image] != query:
         seen_by[image], slots[image] = query, 0
@@ -168,12 +201,14 @@ def _slot(image: int, state: tuple) -> int:
 @leaf
 def _finish(sums: np.ndarray, slot: int, tallies: np.ndarray, query: int, image: int) -> None:
     """Turn sums into evidence on which the odds of a link depend about linearly."""
-    sums[slot, Evidence.RANK.value] = math.log(sums[slot, Evidence.RANK.value] + 0.01)
+    sums[slot, Evidence.RANK.value] = math.log(sums[slot, Evidence.RANK.value] + _UNRANKED)
     for column in Evidence.OUTSIDE_RANK.value, Evidence.SHARED_LINKS.value, Evidence.SHARED_FAILURES.value:
         sums[slot, column] = math.sqrt(sums[slot, column])
-    sums[slot, Evidence.PATH_INLIERS.value] = math.log(1 + sums[slot, Evidence.PATH_INLIERS.value] / 30)
+    sums[slot, Evidence.PATH_INLIERS.value] = math.log(
+        1 + sums[slot, Evidence.PATH_INLIERS.value] / _WEAK_LINK
+    )
     failures = tallies[query, 1] + tallies[image, 1]
     sums[slot, Evidence.FAILURE_SHARE.value] = failures / (
-        failures + tallies[query, 0] + tallies[image, 0] + 4
+        failures + tallies[query, 0] + tallies[image, 0] + _UNSEEN_TRIES
     )
     sums[slot, Evidence.BIAS.value] = 1

@@ -20,9 +20,9 @@ _FIRST_WEIGHTS = {
     Evidence.FAILURE_SHARE: -1.0,
     Evidence.BIAS: -1.0,
 }
-_STIFFNESS = 4.0
-_MAX_EXAMPLES = 50_000
-_NEWTON_STEPS = 8
+_STIFFNESS = 4.0  # the pull of those weights: a Gaussian prior with a deviation of a half
+_MAX_EXAMPLES = 50_000  # the latest, which bounds each refit and follows the falling yield
+_NEWTON_STEPS = 8  # at most; each fit starts from the last one's weights
 
 
 class LinkModel:

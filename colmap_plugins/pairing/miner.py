@@ -5,40 +5,58 @@ The schedule does not depend on the budget, which only ends it. So a larger budg
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from colmap_plugins.kernels.pairs import merge_components
+from colmap_plugins.kernels.retrieval.neighbors import Neighbors, Similarity, find_neighbors
+from colmap_plugins.machine import parallel_map
 from colmap_plugins.pairing.candidates import Evidence, adjacency, best_candidates
 from colmap_plugins.pairing.link_model import LinkModel
 from colmap_plugins.pairing.priors import Hints
-from colmap_plugins.parallel import parallel_map
-from colmap_plugins.retrieval.neighbors import Neighbors, Similarity, find_neighbors
-from colmap_plugins.scene.components import merge_components
 
 UNTRIED = -1  # in place of the inliers of a pair that was pruned: it counts as failed, and costs no budget
 
-_NUM_RETRIEVED = 64
+_NUM_RETRIEVED = 64  # three times the default budget, so that a list outlasts it
+# A large component has many images to look outside with, and a lone image only its own list.
 _MIN_RETRIEVED_OUTSIDE, _MAX_RETRIEVED_OUTSIDE = 8, 512
-_SMALL_COMPONENT = 32
-MAX_RANK_DISTANCE = 100
-# In pairs matched for each query.
-_FIRST_DISCOVERY = 10.0
-_LATER_DISCOVERY = 1.5
-_STRENGTHENING = 5.0
-_MIN_BATCH = 64
+_SMALL_COMPONENT = _NUM_RETRIEVED // 2  # a larger one can fill most of its own images' lists
+MAX_RANK_DISTANCE = 100  # keeps a pair that ranks 50th in one list alone; the paper gives no figure
+_RANDOM_IMAGES = 64  # their 2,000 pairs show well enough how similar two images are by chance
+# In pairs matched for each query. Discovery may take half of the default budget. Later rounds go mostly to
+# strengthening, and are short so that each learns from the last.
+_FIRST_DISCOVERY, _LATER_DISCOVERY, _STRENGTHENING = 10.0, 1.5, 5.0
+# Candidates for each query, of which a batch takes the best. Two queries often name each other.
+_CANDIDATES_ACROSS, _CANDIDATES_WITHIN = 3, 8
+_QUERIES_PER_PAIR = 3  # in a batch after the first: a small batch hears of mergers before it repeats them
+_MIN_BATCH = 64  # fewer pairs would leave threads idle, and teach the link model little
+_MIN_LARGE_FAILURES = 4 * _MIN_BATCH  # so that a few queries still get some batches
 _MAX_BATCHES = 40  # in one spell of discovery, since each costs a pass over the collection
-_MAX_SCREENING = 20  # candidates offered for each pair matched, when a pruner drops the rest
-_CHEAP_SCREENING = 3
-_OFFERS_PER_ALLOWED_PAIR = 8
-_MIN_EXPECTED_BITS = 0.002  # of partition entropy times the number of images, from one pair
-_MIN_FAILURES = 600  # before discovery may give up
-_DOUBT_PER_FAILURE = 0.2
-_SLOW_YIELD = 0.05
+_MAX_SCREENING = 20  # candidates offered for each pair matched; beyond, screening costs more than matching
+_CHEAP_SCREENING = 3  # from here on the pruner drops most candidates, so a hopeless one costs little
+_OFFERS_PER_ALLOWED_PAIR = 8  # ends a spell in which the pruner drops all, and no budget is spent
+_MIN_EXPECTED_BITS = 0.002  # of entropy times images: one chance in a thousand of joining two lone images
+_MIN_FAILURES = 600  # before discovery may give up; the link model and the pruner learn from them
+_DOUBT_PER_FAILURE = 0.2  # five failures between two components halve the hope of another try
+_SLOW_YIELD = 0.05  # links for each pair; so few mean that the easy mergers are done
 _MIN_YIELD = 0.02  # of a round of strengthening, below which the next is not worth its cost
-_QUERIES_PER_TASK = 4096
+_QUERIES_PER_TASK = 4096  # each task allocates arrays of the collection's size, so tasks are large
 
 #: Yields (K, 2) image numbers, and is sent their (K,) inliers.
 Mining = Generator[np.ndarray, np.ndarray, None]
+
+
+class Candidates(NamedTuple):
+    pairs: np.ndarray  # (K, 2) image numbers, the smaller first
+    values: np.ndarray  # (K,) what trying each is worth
+    evidence: np.ndarray  # (K, len(Evidence))
+
+    def select(self, rows: np.ndarray) -> "Candidates":
+        return Candidates(self.pairs[rows], self.values[rows], self.evidence[rows])
+
+    def best_first(self) -> "Candidates":
+        return self.select(np.argsort(-self.values, kind="stable"))
 
 
 @dataclass(frozen=True)
@@ -84,7 +102,7 @@ class Miner:
         # Two large components promise so many bits that they would take the budget, though a bridge between
         # them nearly always ranks high. So they share about one failure an image, and as many again
         # once each image has looked outside.
-        self._large_failures_left = max(len(self._queries), 4 * _MIN_BATCH)
+        self._large_failures_left = max(len(self._queries), _MIN_LARGE_FAILURES)
         self._screening = 1.0  # candidates offered for each that was matched
         self._has_looked_outside, self._is_first_discovery = False, True
 
@@ -119,8 +137,8 @@ class Miner:
 
     def _standardize(self, similarities: np.ndarray) -> np.ndarray:
         """The logarithm of how far each lies above the similarity of two random images."""
-        sample = np.linspace(0, self._size - 1, min(self._size, 64)).astype(np.int64)
-        low, median = np.percentile(self._similarity.block(sample, sample), [16, 50])
+        sample = np.linspace(0, self._size - 1, min(self._size, _RANDOM_IMAGES)).astype(np.int64)
+        low, median = np.percentile(self._similarity.block(sample, sample), [16, 50])  # a sigma apart
         return np.log1p(np.maximum(similarities - median, 0) / max(median - low, 1e-6)).astype(np.float32)
 
     def _add_hints(self, found: Neighbors, column: Evidence, strengths: np.ndarray) -> None:
@@ -143,8 +161,8 @@ class Miner:
         for _ in range(_MAX_BATCHES):
             if self._spent >= min(end, self._limit) or offers_left <= 0 or not self.labels.any():
                 return
-            size = max(_MIN_BATCH, len(self._queries) // (3 if self._spent else 1))
-            pairs, evidence = self._rank_across(int(min(size, end - self._spent + 1) * self._screening))
+            size = max(_MIN_BATCH, len(self._queries) // (_QUERIES_PER_PAIR if self._spent else 1))
+            pairs, _, evidence = self._rank_across(int(min(size, end - self._spent + 1) * self._screening))
             if not len(pairs) and self._has_looked_outside:
                 return
             start, num_links = self._spent, np.count_nonzero(self._inliers)
@@ -159,7 +177,10 @@ class Miner:
 
     def _look_outside(self) -> None:
         """Retrieve again among other components only, and deeper for the images of small ones."""
-        self._has_looked_outside, self._large_failures_left = True, max(len(self._queries), 4 * _MIN_BATCH)
+        self._has_looked_outside, self._large_failures_left = (
+            True,
+            max(len(self._queries), _MIN_LARGE_FAILURES),
+        )
         is_small = np.bincount(self.labels)[self.labels[self._queries]] <= _SMALL_COMPONENT
         deep = min(_MAX_RETRIEVED_OUTSIDE, _NUM_RETRIEVED * len(is_small) // max(int(is_small.sum()), 1))
         for queries, count in (
@@ -170,31 +191,45 @@ class Miner:
                 found = self._retrieve(count, queries, self.labels)
                 self._add_hints(found, Evidence.OUTSIDE_RANK, self._standardize(found.similarities))
 
-    def _rank_across(self, size: int) -> tuple[np.ndarray, np.ndarray]:
-        pairs, values, evidence = self._candidates(int(3 * self._screening), across=True)
+    def _rank_across(self, size: int) -> Candidates:
+        """Up to `size` pairs across components, by the bits of entropy that each is expected to save."""
+        found = self._candidates(int(_CANDIDATES_ACROSS * self._screening), across=True)
+        pairs, chances, _ = found
+        num_failures, num_better = self._count_rivals(pairs, chances)
         # One link joins two components, and each failure between them makes another try less hopeful.
+        doubts = 1 + _DOUBT_PER_FAILURE * (num_failures + num_better)
+        expected_bits = chances * self._bits_saved(pairs) / doubts
+        # So a batch holds two tries between them, and more only once they have proved hard to join.
+        expected_bits[num_better > (1 + num_failures // 2) * self._screening] = 0
+        found = found._replace(values=expected_bits).best_first()
+        found = found.select(found.values > self._least_bits())
+        is_large = self._are_between_large(found.pairs)
+        is_allowed = ~is_large | (np.cumsum(is_large) <= self._large_failures_left)
+        return found.select(np.flatnonzero(is_allowed)[:size])
+
+    def _count_rivals(self, pairs: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Between each pair's two components: (K,) failures so far, and (K,) candidates of better chance."""
         groups = self._component_pairs(pairs)
         failed = np.sort(self._component_pairs(self._pairs[self._inliers == 0]))
-        failures = np.searchsorted(failed, groups, "right") - np.searchsorted(failed, groups)
-        order = np.lexsort((-values, groups))
-        earlier = np.empty(len(order), np.int64)  # better candidates between the same components
-        earlier[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-        a, b = np.bincount(self.labels)[self.labels[pairs]].T
-        bits = (a + b) * np.log2(a + b) - a * np.log2(a) - b * np.log2(b) if self._parts.entropy else 2.0
-        values = values * bits / (1 + _DOUBT_PER_FAILURE * (failures + earlier))
-        values[earlier > (1 + failures // 2) * self._screening] = 0
-        # Screening is cheap, and a pruner can start on it only after it has seen enough failures.
+        order, num_better = np.lexsort((-chances, groups)), np.empty(len(pairs), np.int64)
+        num_better[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+        return np.searchsorted(failed, groups, "right") - np.searchsorted(failed, groups), num_better
+
+    def _bits_saved(self, pairs: np.ndarray) -> np.ndarray | float:
+        """(K,) the fall in the partition's entropy, times the number of images, if each pair links."""
+        a, b = np.bincount(self.labels)[self.labels[pairs]].T  # the components' sizes
+        return (a + b) * np.log2(a + b) - a * np.log2(a) - b * np.log2(b) if self._parts.entropy else 2.0
+
+    def _least_bits(self) -> float:
+        """Screening is cheap, and a pruner can start on it only after it has seen enough failures."""
         is_cheap = self._screening > _CHEAP_SCREENING and self._is_first_discovery
-        least = 0 if is_cheap or len(failed) < _MIN_FAILURES else _MIN_EXPECTED_BITS
-        order = np.argsort(-values, kind="stable")[: np.count_nonzero(values > least)]
-        is_large = self._are_between_large(pairs)
-        order = order[(np.cumsum(is_large[order]) <= self._large_failures_left) | ~is_large[order]][:size]
-        return pairs[order], evidence[order]
+        return 0 if is_cheap or np.count_nonzero(self._inliers == 0) < _MIN_FAILURES else _MIN_EXPECTED_BITS
 
     def _are_between_large(self, pairs: np.ndarray) -> np.ndarray:
         return np.bincount(self.labels)[self.labels[pairs]].min(axis=1) > _SMALL_COMPONENT
 
     def _component_pairs(self, pairs: np.ndarray) -> np.ndarray:
+        """(K,) the same number for pairs between the same two components."""
         first, second = self.labels[pairs].T
         return np.minimum(first, second) * self._size + np.maximum(first, second)
 
@@ -204,12 +239,12 @@ class Miner:
         Few shared links mark a loop closure, a second link across a bridge, or a wide baseline.
         """
         if self._spent < self._limit:
-            pairs, values, evidence = self._candidates(int(1.6 * _STRENGTHENING), across=False)
-            order = np.argsort(-values, kind="stable")[: int(_STRENGTHENING * len(self._queries))]
-            yield from self._try(pairs[order], evidence[order], across=False)
+            pairs, _, evidence = self._candidates(_CANDIDATES_WITHIN, across=False).best_first()
+            size = int(_STRENGTHENING * len(self._queries))
+            yield from self._try(pairs[:size], evidence[:size], across=False)
 
-    def _candidates(self, count: int, *, across: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Distinct (K, 2) pairs, their values and their evidence."""
+    def _candidates(self, count: int, *, across: bool) -> Candidates:
+        """The `count` best of each query. A pair that both its images name keeps its higher value."""
         tries = (*adjacency(self._pairs, self._size), self._inliers)
         masks = self._inliers > 0, self._inliers == 0
         tallies = np.stack(
@@ -218,27 +253,21 @@ class Miner:
         min_rank = 2 / (MAX_RANK_DISTANCE * self._screening) if self._parts.rank_distance else 0.0
         arguments = self._hints, self._lists, tries, tallies.astype(np.float32), self._models[across].weights
 
-        def search(queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        def search(queries: np.ndarray) -> Candidates:
             partners, values, evidence = best_candidates(
                 queries, count, across, self.labels, *arguments, min_rank, self._min_gap
             )
-            is_found = partners >= 0
-            return (
-                np.c_[np.repeat(queries, is_found.sum(axis=1)), partners[is_found]],
-                values[is_found],
-                evidence[is_found],
-            )
+            is_found = partners >= 0  # (Q, count)
+            pairs = np.c_[np.repeat(queries, is_found.sum(axis=1)), partners[is_found]]
+            return Candidates(np.sort(pairs, axis=1), values[is_found], evidence[is_found])
 
         tasks = np.array_split(self._queries, max(self._threads, len(self._queries) // _QUERIES_PER_TASK))
-        pairs, values, evidence = map(
-            np.concatenate, zip(*parallel_map(search, tasks, self._threads), strict=True)
-        )
-        pairs.sort(axis=1)
-        order = np.argsort(-values, kind="stable")
-        distinct = order[np.unique(pairs[order] @ [self._size, 1], return_index=True)[1]]
-        return pairs[distinct], values[distinct], evidence[distinct]
+        parts = zip(*parallel_map(search, tasks, self._threads), strict=True)
+        found = Candidates(*map(np.concatenate, parts)).best_first()
+        return found.select(np.unique(found.pairs @ [self._size, 1], return_index=True)[1])
 
     def _try(self, pairs: np.ndarray, evidence: np.ndarray, *, across: bool) -> Mining:
+        """Offer (K, 2) pairs for as long as the budget lasts, and learn from their outcomes."""
         inliers = np.empty(0, np.int64)
         while len(inliers) < len(pairs) and self._spent < self._limit:
             answers = yield pairs[len(inliers) : len(inliers) + self._limit - self._spent]

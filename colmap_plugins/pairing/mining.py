@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from colmap_plugins.errors import InputError
+from colmap_plugins.kernels.retrieval.neighbors import Vectors
 from colmap_plugins.options import DEFAULT_BUDGET, MatchOptions
 from colmap_plugins.pairing.miner import Miner, MinerParts
 from colmap_plugins.pairing.priors import position_hints
-from colmap_plugins.retrieval.neighbors import Vectors
 
 
 class MinedGraph(NamedTuple):

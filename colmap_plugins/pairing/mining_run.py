@@ -6,12 +6,12 @@ from collections.abc import Generator, Sequence
 import numpy as np
 
 from colmap_plugins.errors import InputError
+from colmap_plugins.kernels.pairs import ImageRows, stored_inliers
+from colmap_plugins.kernels.retrieval.index import RetrievalIndex
 from colmap_plugins.options import DEFAULT_BUDGET, MatchOptions
 from colmap_plugins.pairing.miner import UNTRIED, Miner, MinerParts
 from colmap_plugins.pairing.priors import collect_hints
 from colmap_plugins.pairing.record import load_record, save_record
-from colmap_plugins.retrieval.index import RetrievalIndex
-from colmap_plugins.scene.pairs import ImageRows, stored_inliers
 from colmap_plugins.types import Collection, Outcome, Status
 
 logger = logging.getLogger(__name__)

@@ -7,21 +7,35 @@ from collections.abc import Generator, Iterable
 import numpy as np
 
 from colmap_plugins.errors import InputError
+from colmap_plugins.formats.lists import pairs_from_names, read_pair_list
 from colmap_plugins.hookspecs import hookimpl
+from colmap_plugins.kernels.pairs import distinct_pairs
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.pairing.exhaustive import exhaustive_schedule
-from colmap_plugins.pairing.sequential import sequential_pairs, warn_of_unpadded_numbers
-from colmap_plugins.scene.lists import pairs_from_names, read_pair_list
-from colmap_plugins.scene.pairs import distinct_pairs
+from colmap_plugins.pairing.fixed import (
+    exhaustive_schedule,
+    sequential_pairs,
+    spatial_pairs,
+    transitive_batches,
+    warn_of_unpadded_numbers,
+)
 from colmap_plugins.types import Collection, CountedSchedule, Outcome
 
-_BATCH_PAIRS = 100_000
+_BATCH_PAIRS = 100_000  # bounds the outcomes in memory; threads idle only briefly between batches
+_MAX_IMAGES_FOR_ALL_PAIRS = 100  # up to which mining would save little
+
+
+def _mines(num_images: int, options: MatchOptions) -> bool:
+    if not isinstance(options.pairs, str) or options.pairs != "auto":
+        return isinstance(options.pairs, str) and options.pairs == "mined"
+    if options.budget is not None or options.query_images is not None:
+        return options.query_images is not None or 2 * (options.budget or 0) < num_images - 1
+    return num_images > _MAX_IMAGES_FOR_ALL_PAIRS and options.verifies
 
 
 class MinedPairs:
     @hookimpl
     def schedule_pairs(self, collection: Collection, options: MatchOptions) -> CountedSchedule | None:
-        if not options.mines(len(collection.images)):
+        if not _mines(len(collection.images), options):
             return None
         from colmap_plugins.pairing.mining_run import MiningRun
 
@@ -41,12 +55,8 @@ class FixedPairs:
             case str("auto" | "exhaustive"):
                 return exhaustive_schedule(collection, options)
             case str("transitive"):
-                from colmap_plugins.pairing.transitive import transitive_batches
-
                 return transitive_batches(collection, options.transitive_num_iterations)
             case str("spatial"):
-                from colmap_plugins.pairing.spatial import spatial_pairs
-
                 return _in_batches(spatial_pairs(images, options))
             case str("sequential"):
                 warn_of_unpadded_numbers([image.name for image in images])

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from colmap_plugins.formats.names import folder_of, natural_key
+from colmap_plugins.kernels.positions import Positions
+from colmap_plugins.kernels.retrieval.neighbors import find_neighbors
 from colmap_plugins.pairing.candidates import Evidence
-from colmap_plugins.retrieval.neighbors import find_neighbors
-from colmap_plugins.scene.names import folder_of, natural_key
-from colmap_plugins.scene.positions import Positions
 from colmap_plugins.types import Image
 
-_SEQUENCE_GAPS = (1, 2, 3, 5, 8)
-_NEAREST_POSITIONS = 12
-_MAX_RIG_SIZE = 32
+_SEQUENCE_GAPS = (1, 2, 3, 5, 8)  # ever wider, to step over a few blurred or stray photos
+_NEAREST_POSITIONS = 12  # in a survey grid, those around a photo in its own strip and the next ones
+_MAX_RIG_SIZE = 32  # images; the pairs of a larger frame would swamp the other hints
 
 
 class Hints(NamedTuple):

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from colmap_plugins.errors import InputError
+from colmap_plugins.formats.archives import read_arrays
+from colmap_plugins.kernels.retrieval.index import KnownSignatures, RetrievalIndex
+from colmap_plugins.kernels.retrieval.vocabulary import NUM_WORDS, Vocabulary
 from colmap_plugins.outputs import replacing
-from colmap_plugins.retrieval.index import KnownSignatures, RetrievalIndex
-from colmap_plugins.retrieval.vocabulary import NUM_WORDS, Vocabulary
-from colmap_plugins.scene.archives import read_arrays
 from colmap_plugins.types import Collection
 
 logger = logging.getLogger(__name__)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from colmap_plugins.database import Database
 from colmap_plugins.errors import UnusableImageError
-from colmap_plugins.execution.memory import feature_cache, order_for_cache
+from colmap_plugins.formats.database import Database
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.types import Derived, Features, Outcome, Status
+from colmap_plugins.pipeline.workers.memory import feature_cache, order_for_cache
+from colmap_plugins.types import Demand, Derived, Features, Outcome, Status
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +32,7 @@ class DatabaseCollection:
         self.unusable: dict[int, str] = {}  # image id: reason
         self.pruners = pruners
         self.is_mining = False
+        self.demands: set[Demand] = set()
         self._database, self._on_read = database, on_read
         self._derived: dict[Hashable, Any] = {}
         self._cache = feature_cache(memory_limit)

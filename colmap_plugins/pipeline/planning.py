@@ -3,10 +3,10 @@
 import logging
 from typing import cast
 
-from colmap_plugins.database import Database, StoredPair
 from colmap_plugins.errors import DamagedPairError
-from colmap_plugins.execution.worker import Job
+from colmap_plugins.formats.database import Database, StoredPair
 from colmap_plugins.options import MatchOptions
+from colmap_plugins.pipeline.workers.worker import Job
 from colmap_plugins.types import Collection, Outcome, Status, TwoViewGeometry
 
 logger = logging.getLogger(__name__)

@@ -8,22 +8,22 @@ from functools import cache, partial
 
 import numpy as np
 
-from colmap_plugins.database import Database
-from colmap_plugins.database.rigs import Rig, read_rigs
 from colmap_plugins.errors import DamagedPairError, UnusableImageError
+from colmap_plugins.formats.database import Database
+from colmap_plugins.formats.database.images import Rig
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.types import Config, Pair, PairResult
 from colmap_plugins.verification.rigs import RigPair, RigView, estimate_rig_geometries
 
 logger = logging.getLogger(__name__)
-_GROUPS_PER_THREAD = 16  # read, verified and committed together
+_GROUPS_PER_THREAD = 16  # read and committed together: enough to even out the threads' shares
 
 Poses = dict[int, np.ndarray]  # camera from rig, by image id
 
 
-def verify_rigs(database: Database, options: MatchOptions) -> None:
+def verify_rigs(database: Database, options: MatchOptions, pool: ThreadPoolExecutor) -> None:
     """Replace the geometries of frames that share several matched image pairs, by one pose of their rigs."""
-    rigs = read_rigs(database)
+    rigs = database.read_rigs()
     if not any(len(rig) > 1 for rig in rigs.values()):
         logger.warning("%s has no rig of several cameras, so rig verification has no effect.", database.path)
         return
@@ -31,16 +31,15 @@ def verify_rigs(database: Database, options: MatchOptions) -> None:
     groups = _group_by_frames(database, poses)
     estimate = partial(estimate_rig_geometries, options=options)
     step, num_verified = _GROUPS_PER_THREAD * options.num_threads, 0
-    with ThreadPoolExecutor(options.num_threads) as pool:
-        for start in range(0, len(groups), step):
-            chunk = [_read_pairs(database, poses, group) for group in groups[start : start + step]]
-            chunk = [pairs for pairs in chunk if len(pairs) > 1]
-            results = []
-            for pairs, found in zip(chunk, pool.map(estimate, ([*p.values()] for p in chunk)), strict=True):
-                if found is not None:
-                    results += [PairResult(*ids, None, each) for ids, each in zip(pairs, found, strict=True)]
-                    num_verified += 1
-            database.write_pairs(results)
+    for start in range(0, len(groups), step):
+        chunk = [_read_pairs(database, poses, group) for group in groups[start : start + step]]
+        chunk = [pairs for pairs in chunk if len(pairs) > 1]
+        results = []
+        for pairs, found in zip(chunk, pool.map(estimate, ([*p.values()] for p in chunk)), strict=True):
+            if found is not None:
+                results += [PairResult(*ids, None, each) for ids, each in zip(pairs, found, strict=True)]
+                num_verified += 1
+        database.write_pairs(results)
     logger.info("Rig verification found poses for %d of %d pairs of frames.", num_verified, len(groups))
 
 

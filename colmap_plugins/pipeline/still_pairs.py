@@ -5,16 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from colmap_plugins.database import Database
 from colmap_plugins.errors import DamagedPairError
-from colmap_plugins.execution.worker import Job, Worker
+from colmap_plugins.formats.database import Database
+from colmap_plugins.pipeline.workers.worker import Job, Worker
 from colmap_plugins.types import Collection, Features, PairResult, TwoViewGeometry
 from colmap_plugins.verification.backdrops import Backdrop, Witness, as_witness
 
 _BLOCK = 32  # images in name order that share their witnesses; another session may have another backdrop
 # In name order. The object must have turned enough to move, and not so far that it no longer matches.
 _OFFSETS = (1, 2, 3, 5, 8, 13, 21)
-_PAIRS_PER_OFFSET = 10
+_PAIRS_PER_OFFSET = 10  # spread over the block, which bounds the extra matching to 70 pairs
 _MOVING_SHARE = 0.8  # of one offset's pairs; if so many move with no overlay, the camera does, and we stop
 _DUPLICATE_SHARE = 0.9  # of both images' features; a pair with so many inliers leaves nothing that changed
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from colmap_plugins.database import Database
-from colmap_plugins.execution.memory import cache_limit
-from colmap_plugins.kernels.notice import announcing_compilation
+from colmap_plugins.formats.database import Database
+from colmap_plugins.kernels.compiling import announcing_compilation
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.outputs import check_output, replacing
 from colmap_plugins.pipeline.collection import DatabaseCollection
+from colmap_plugins.pipeline.workers.memory import cache_limit
 from colmap_plugins.similarity.training import train_on_stored
 
 

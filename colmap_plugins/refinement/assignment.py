@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from colmap_plugins.kernels import kernel
 from colmap_plugins.refinement import checks
-from colmap_plugins.refinement.discretize import keep_one_to_one
+from colmap_plugins.refinement.walk import keep_one_to_one
 
 
 def greedy(scores: ArrayLike, candidates: ArrayLike, min_score: float = 0.0) -> np.ndarray:

@@ -2,6 +2,9 @@
 
 Each candidate meets a fixed number of seeds and keeps a fixed number of links, so the cost is linear.
 With keypoint frames a link joins two candidates (RRWM), and without them three (RRWHM).
+
+`frames1` and `frames2` are (N, 6) keypoints, `indices` the (M, 2) features of the candidates, and `strict`
+(M,) whether each passed the ratio test. A candidate's near anchors are the bits of one integer.
 """
 
 import math
@@ -9,45 +12,48 @@ import math
 import numpy as np
 
 from colmap_plugins.kernels import lanes, leaf, subroutine
+from colmap_plugins.kernels.frames import FRAME_TOLERANCE, AgreementRule
 from colmap_plugins.kernels.lanes import NUM_LANES
-from colmap_plugins.refinement.local_affine import affine_residual
 from colmap_plugins.refinement.neighbors import (
     NUM_NEAR,
     NUM_STRIPS_SEEN,
+    affine_residual,
     affinities,
     arrange_anchors,
     describe,
     near_anchors,
 )
 
-MIN_SEEDS = 5
-_FRAME_TOLERANCE = 0.45  # transfer error, as a share of the distance between two matches
-_TRIANGLE_TOLERANCE = 0.25
+MIN_SEEDS = 5  # unrelated images seldom have so many, and a pair with fewer will not reach 15 inliers
+_MIN_AGREEING = 2  # neighbours of a seed in the first round: one is often chance
+_TRIANGLE_SURPLUS = 2  # more without frames, where the best of several pivots is bound to find some
+_SETTLED_SHARE = 0.9  # of the seeds; if so many stay, too few were wrong to have crowded others out
+_BY_FRAMES = AgreementRule(FRAME_TOLERANCE, noise=1.0, min_separation1=1.5, min_separation2=1.5)
+_BY_TRIANGLES = _BY_FRAMES._replace(tolerance=0.25)  # a side gives a better matrix than a frame does
 _ANGLE_SIGMA = 0.5  # as in the RRWHM paper
-_NUM_PIVOTS = 9
-_MAX_LINKS = 6
+_NUM_PIVOTS = 9  # three from each strip, so that one is likely right even where most anchors are wrong
+_MAX_LINKS = 6  # of a candidate; enough to tell strong support from weak, and the walk's time grows with it
 _FIRST_LANE = NUM_LANES + NUM_LANES // 4  # links are taken from here on, around the middle of a neighbourhood
 # A repeated window agrees with itself, but with few of the seeds around it. So a candidate needs a share
 # of its neighbourhood to be linked at all, and a larger one, with a close affine fit, to be confirmed.
-_MIN_LINKED_SHARE = 0.25
-_MIN_CONFIRMED_SHARE = 0.35
-_MIN_CONFIRMING = 4
-_FIT_PIXELS = 1.5
-_FIT_SHARE_OF_DISTANCE = 0.06
+_MIN_LINKED_SHARE, _MIN_CONFIRMED_SHARE = 0.25, 0.35
+_MIN_CONFIRMING = 4  # three fix an affine map, and a fourth tests it
+# The residual allowed: a keypoint's noise, and the surface's bending between it and its neighbours.
+_FIT_PIXELS, _FIT_SHARE_OF_DISTANCE = 1.5, 0.06
 
 
 @subroutine
 def find_seeds(
     frames1: np.ndarray, frames2: np.ndarray, indices: np.ndarray, strict: np.ndarray, has_frames: bool
 ) -> np.ndarray:
-    """The strict candidates that agree with several others nearby. Unrelated images have few or none."""
+    """(S,) the strict candidates that agree with several others nearby. Unrelated images have few or none."""
     seeds, weights = np.empty(len(indices), np.int32), np.empty(NUM_NEAR, np.float32)
     count = 0
     for m in range(len(indices)):
         seeds[count] = m
         count += strict[m]
     # Twice, since wrong matches crowd the right ones out of the first neighbourhoods.
-    for min_agreeing in range(2, 4):
+    for min_agreeing in range(_MIN_AGREEING, _MIN_AGREEING + 2):
         if count < MIN_SEEDS:
             break
         columns, _, strips, starts, box = arrange_anchors(frames1, frames2, indices, seeds[:count])
@@ -57,8 +63,8 @@ def find_seeds(
             runs = near_anchors(candidate[0], candidate[1], strips, starts, box)
             agreeing = _compare(columns, runs, candidate, has_frames, weights)[0]
             seeds[count] = seeds[k]
-            count += lanes.count_bits(agreeing) >= min_agreeing + 2 * (not has_frames)
-        if count > 0.9 * before:
+            count += lanes.count_bits(agreeing) >= min_agreeing + _TRIANGLE_SURPLUS * (not has_frames)
+        if count > _SETTLED_SHARE * before:
             break
     return seeds[:count]
 
@@ -74,8 +80,8 @@ def link_to_seeds(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The graph over the strict candidates and the confirmed ones.
 
-    Returns each node's candidate number, its affine fit from 0 (not confirmed) to 1, the links' node
-    numbers (two or three a link, flat), and the links' weights.
+    Returns each node's (K,) candidate number and (K,) affine fit from 0 (not confirmed) to 1, the links'
+    node numbers (two or three a link, flat), and their (L,) weights.
     """
     columns, numbers, strips, starts, box = arrange_anchors(frames1, frames2, indices, seeds)
     count, order, num_near = len(indices), 2 if has_frames else 3, min(len(seeds), NUM_NEAR)
@@ -90,62 +96,77 @@ def link_to_seeds(
         agreeing, pivot, candidate = _compare(columns, runs, candidate, has_frames, weights)
         num_agreeing, fit = lanes.count_bits(agreeing), 0.0
         if num_agreeing >= max(_MIN_CONFIRMING + (not has_frames), _MIN_CONFIRMED_SHARE * num_near):
-            residual, distance = affine_residual(columns, runs, candidate, weights)
-            fit = 1 - residual / (_FIT_PIXELS**2 + _FIT_SHARE_OF_DISTANCE**2 * distance)
+            fit = _affine_fit(columns, runs, candidate, weights)
         if not (fit > 0 or strict[m]):
             continue
         nodes[num_nodes], node_of[m], fits[num_nodes] = m, num_nodes, fit if fit > 0 else 0.0
         num_nodes += 1
         if num_agreeing < _MIN_LINKED_SHARE * num_near:
             continue
+        # Link it to the first few anchors that agree. Until all nodes are known, links name candidates.
         agreeing = agreeing >> _FIRST_LANE | agreeing << NUM_NEAR - _FIRST_LANE
         for _ in range(min(num_agreeing, _MAX_LINKS)):
             lane = (lanes.lowest_bit(agreeing) + _FIRST_LANE) % NUM_NEAR
             agreeing &= agreeing - 1
-            at = runs[lane // NUM_LANES] + lane % NUM_LANES
-            links[num_links * order], links[num_links * order + 1] = m, numbers[at]
+            anchor = runs[lane // NUM_LANES] + lane % NUM_LANES
+            links[num_links * order], links[num_links * order + 1] = m, numbers[anchor]
             link_weights[num_links] = weights[lane]
             if not has_frames:
                 links[num_links * order + 2] = numbers[pivot]
-                link_weights[num_links] = _angle_affinity(columns, candidate, pivot, at)
-            num_links += has_frames or at != pivot
+                link_weights[num_links] = _angle_affinity(columns, candidate, pivot, anchor)
+            num_links += has_frames or anchor != pivot
     for k in range(num_links * order):
         links[k] = node_of[links[k]]
     return nodes[:num_nodes], fits[:num_nodes], links[: num_links * order], link_weights[:num_links]
 
 
 @leaf
+def _affine_fit(columns: np.ndarray, runs: tuple, candidate: tuple, weights: np.ndarray) -> float:
+    """1 if a candidate lies just where its agreeing neighbours put it, and 0 or less if too far off."""
+    residual, distance = affine_residual(columns, runs, candidate, weights)
+    return 1 - residual / (_FIT_PIXELS**2 + _FIT_SHARE_OF_DISTANCE**2 * distance)
+
+
+@leaf
 def _compare(
     columns: np.ndarray, runs: tuple, candidate: tuple, has_frames: bool, weights: np.ndarray
 ) -> tuple:
-    """Write a candidate's affinities to its near anchors. Return a bit for each that agrees, and a pivot.
+    """Write a candidate's (NUM_NEAR,) affinities to its near anchors into `weights`.
 
-    Without frames, the side from the candidate to a pivot anchor stands in for its matrix: another anchor
-    agrees when the three form similar triangles in both images. The candidate returns with that matrix.
+    Returns a bit for each anchor that agrees and, as `_best_pivot` does, a pivot and the candidate.
     """
-    pivot = 0
+    pivot, agreeing, rule = 0, 0, _BY_FRAMES if has_frames else _BY_TRIANGLES
     if not has_frames:
-        best, best_count = candidate, -1
-        for attempt in range(_NUM_PIVOTS):
-            at = runs[attempt % NUM_STRIPS_SEEN] + (5 * attempt + 1) % NUM_LANES
-            at %= max(columns.shape[1] - NUM_NEAR, 1)  # the padding is no pivot
-            dx, dy, du, dv = _side(columns, candidate, at)
-            inverse = np.float32(1) / (dx * dx + dy * dy)
-            cos, sin = (du * dx + dv * dy) * inverse, (dv * dx - du * dy) * inverse
-            trial = (candidate[0], candidate[1], candidate[2], candidate[3], cos, -sin, sin, cos)
-            count = 0
-            for run in range(NUM_STRIPS_SEEN):
-                affinity = affinities(columns, runs[run], trial, has_frames, _TRIANGLE_TOLERANCE)
-                count += lanes.count_bits(lanes.positive_bits(affinity))
-            if count > best_count:
-                best, pivot, best_count = trial, at, count
-        candidate = best
-    agreeing, tolerance = 0, _FRAME_TOLERANCE if has_frames else _TRIANGLE_TOLERANCE
+        pivot, candidate = _best_pivot(columns, runs, candidate)
     for run in range(NUM_STRIPS_SEEN):
-        affinity = affinities(columns, runs[run], candidate, has_frames, tolerance)
+        affinity = affinities(columns, runs[run], candidate, rule, has_frames)
         lanes.store(weights, run * NUM_LANES, affinity)
         agreeing |= lanes.positive_bits(affinity) << run * NUM_LANES
     return agreeing, pivot, candidate
+
+
+@leaf
+def _best_pivot(columns: np.ndarray, runs: tuple, candidate: tuple) -> tuple:
+    """Without frames, the side from a candidate to one anchor, its pivot, stands in for its matrix.
+
+    Another anchor then agrees when the three form similar triangles in both images. Returns the pivot that
+    most agree with, and the candidate with that side's rotation and scale.
+    """
+    best, pivot, best_count = candidate, 0, -1
+    for attempt in range(_NUM_PIVOTS):
+        at = runs[attempt % NUM_STRIPS_SEEN] + (5 * attempt + 1) % NUM_LANES  # spread along the runs
+        at %= max(columns.shape[1] - NUM_NEAR, 1)  # the padding is no pivot
+        dx, dy, du, dv = _side(columns, candidate, at)
+        inverse = np.float32(1) / (dx * dx + dy * dy)
+        cos, sin = (du * dx + dv * dy) * inverse, (dv * dx - du * dy) * inverse
+        trial = (candidate[0], candidate[1], candidate[2], candidate[3], cos, -sin, sin, cos)
+        count = 0
+        for run in range(NUM_STRIPS_SEEN):
+            affinity = affinities(columns, runs[run], trial, _BY_TRIANGLES, False)
+            count += lanes.count_bits(lanes.positive_bits(affinity))
+        if count > best_count:
+            best, pivot, best_count = trial, at, count
+    return pivot, best
 
 
 @leaf

@@ -21,10 +21,10 @@ _LABEL_COST = 4.0
 _DEGREE_COST = 2.0
 # A node's attributes already scale its edges. On their own they need only place isolated nodes.
 _ORDER_WEIGHTS = (1e-3, 1, 0)
-_MAX_WALKS = 8
-_SHORT_WALK = 4
+_MAX_WALKS = 8  # Each settles one symmetry, and real graphs have few.
+_SHORT_WALK = 4  # Steps: enough to hear of a node's surroundings, and too few for rounding to decide.
 _TIE = 0.95  # A rival with this share of a match's score is as good as it.
-_BYTES_PER_EDGE = 100  # At the peak, in the solver.
+_BYTES_PER_EDGE = 100  # At the solver's peak, for refusing what would not fit.
 
 
 def match_graphs(

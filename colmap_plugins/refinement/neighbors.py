@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 
 from colmap_plugins.kernels import lanes, leaf, subroutine
+from colmap_plugins.kernels.frames import AgreementRule, describe_match, frame_agreement, offsets
 from colmap_plugins.kernels.lanes import NUM_LANES
-from colmap_plugins.scene.frames import describe_match, transfer_errors
 
-NUM_STRIPS_SEEN = 3
+NUM_STRIPS_SEEN = 3  # a candidate's own, and those above and below it
 NUM_NEAR = NUM_STRIPS_SEEN * NUM_LANES  # anchors that a candidate is compared with
-_BINS = 128
+_BINS = 128  # along each side; finer than the strips of the densest pairs
 _PADDING = 1e9  # the x1 of columns past the last anchor, which no keypoint comes near
-_MIN_SEPARATION = 1.5  # pixels; SIFT repeats a keypoint for each orientation, and those prove nothing
+_WEIGHT_RADIUS = 10.0  # pixels; neighbours within it weigh about alike, so that the nearest cannot dominate
+_RIDGE = 0.003  # of the neighbours' spread; it matters only across a row of collinear ones
 
 
 @leaf
@@ -96,14 +97,43 @@ def _run_start(starts: np.ndarray, strip: int, column: int, least: int) -> int:
 
 
 @leaf
-def affinities(columns: np.ndarray, at: int, candidate: tuple, has_frames: bool, tolerance: float) -> Any:
-    """Lanes from 0 to 1: how well a candidate and a run of anchors predict each other's position.
-
-    This is Cho's mutual transfer error, as a share of the distance between the two, since the error of a
-    keypoint's frame grows with it.
-    """
-    error, distance1, distance2 = transfer_errors(columns, at, candidate, has_frames)
-    affinity = 1.0 - error / (distance2 * tolerance**2 + 1.0)
-    affinity = lanes.where_positive(distance2 - _MIN_SEPARATION**2, lanes.where_positive(affinity, affinity))
-    affinity = lanes.where_positive(distance1 - _MIN_SEPARATION**2, affinity)
+def affinities(columns: np.ndarray, at: int, candidate: tuple, rule: AgreementRule, has_frames: bool) -> Any:
+    """Lanes from 0 to 1: how well a candidate agrees with a run of anchors, and 0 for the padding."""
+    affinity, distance1, _ = frame_agreement(columns, at, candidate, rule, has_frames)
     return lanes.where_positive((_PADDING / 2) ** 2 - distance1, affinity)
+
+
+@leaf
+def affine_residual(
+    columns: np.ndarray, runs: tuple, candidate: tuple, weights: np.ndarray
+) -> tuple[float, float]:
+    """The squared residual in image 2 under a local affine fit, and the neighbours' squared distance.
+
+    Near neighbours weigh most. The candidate's own matrix settles what collinear neighbours leave open.
+    """
+    s = sx = sy = su = sv = sxx = sxy = syy = sxu = syu = sxv = syv = spread = lanes.broadcast(0.0)
+    for run in range(NUM_STRIPS_SEEN):
+        dx, dy, du, dv = offsets(columns, runs[run], candidate)
+        distance = du * du + dv * dv
+        w = lanes.load(weights, run * NUM_LANES) / (distance + _WEIGHT_RADIUS**2)
+        w = w * w
+        du, dv = du - dx * candidate[4] - dy * candidate[5], dv - dx * candidate[6] - dy * candidate[7]
+        wx, wy = w * dx, w * dy
+        s, sx, sy, su, sv, spread = s + w, sx + wx, sy + wy, su + w * du, sv + w * dv, spread + w * distance
+        sxx, sxy, syy = sxx + wx * dx, sxy + wx * dy, syy + wy * dy
+        sxu, syu, sxv, syv = sxu + wx * du, syu + wy * du, sxv + wx * dv, syv + wy * dv
+    scale = np.float32(1) / lanes.total(s)
+    x = lanes.total(sx) * scale
+    y = lanes.total(sy) * scale
+    u = lanes.total(su) * scale
+    v = lanes.total(sv) * scale
+    xx, xy, yy = lanes.total(sxx) * scale, lanes.total(sxy) * scale - x * y, lanes.total(syy) * scale
+    ridge = np.float32(_RIDGE) * (xx + yy)
+    xx, yy = xx - x * x + ridge, yy - y * y + ridge
+    # The fit at the origin: the mean residual, less its covariance with position times (p, q).
+    inverse = np.float32(1) / (xx * yy - xy * xy)
+    p, q = (yy * x - xy * y) * inverse, (xx * y - xy * x) * inverse
+    gain = np.float32(1) + p * x + q * y
+    u = u * gain - lanes.total(sxu * p + syu * q) * scale
+    v = v * gain - lanes.total(sxv * p + syv * q) * scale
+    return u * u + v * v, lanes.total(spread) * scale

@@ -4,12 +4,12 @@ import numpy as np
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.hookspecs import hookimpl
+from colmap_plugins.kernels.frame_trust import layout_of, trusted_layouts
+from colmap_plugins.kernels.frames import image_frames
+from colmap_plugins.kernels.pairs import first_occurrences
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.refinement.refiner import refine
-from colmap_plugins.scene.frame_trust import layout_of, trusted_layouts
-from colmap_plugins.scene.frames import image_frames
-from colmap_plugins.scene.pairs import first_occurrences
-from colmap_plugins.types import Collection, Features, Matches
+from colmap_plugins.types import Collection, Demand, Features, Matches
 
 # Frames that keep under this share of the strict matches may be wrong. Right ones keep more than there were.
 _DOUBTFUL_SHARE = 0.75
@@ -21,6 +21,10 @@ _DOUBTING_GAIN = 1.2  # positions overrule frames only with clearly more matches
 class Refiner:
     @hookimpl
     def start_run(self, collection: Collection, options: MatchOptions) -> None:
+        if options.refiner != "none":
+            collection.demands.add(Demand.PROPOSALS)
+        if options.refiner in ("auto", "rrwm"):
+            collection.demands.add(Demand.AGREEING_FRAMES)
         is_needed = options.refiner == "auto" and not options.dry_run
         self._trusted_layouts = trusted_layouts(collection) if is_needed else set()
 

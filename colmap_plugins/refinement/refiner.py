@@ -1,22 +1,29 @@
-"""Keeping a pair's geometrically consistent candidates, by a reweighted random walk."""
+"""Keeping a pair's geometrically consistent candidates, by a reweighted random walk.
+
+Of M candidates, K become the nodes of an association graph. The walk gives each node its support, rivals for
+one keypoint are settled by that, and what stays is what its neighbours vouch for.
+"""
 
 import numpy as np
 
 from colmap_plugins.kernels import kernel, subroutine
 from colmap_plugins.refinement.association import MIN_SEEDS, find_seeds, link_to_seeds
-from colmap_plugins.refinement.discretize import keep_one_to_one
-from colmap_plugins.refinement.walk import reweighted_walk
+from colmap_plugins.refinement.walk import keep_one_to_one, reweighted_walk
 from colmap_plugins.types import NO_MATCHES, Matches
 
-_ALPHA, _BETA, _SLACK = 0.2, 10.0, 0.1
-_ITERATIONS, _SWEEPS = 3, 2
+_ALPHA = 0.2  # the RRWM paper's share of the plain step in each jump
+_BETA = 10.0  # softer than the paper's 30, since one graph holds strong regions and weak ones
+_SLACK = 0.1  # of the best support; below it, a keypoint would rather stay unmatched
+_ITERATIONS, _SWEEPS = 3, 2  # the graph holds few rivals, so the walk settles at once
+# What a supported node gets from its links: about one good link's worth. A triple multiplies two beliefs.
 _MIN_EDGE_SUPPORT, _MIN_TRIPLE_SUPPORT = 0.75, 0.4
 # Triangles agree by chance more often than frames do.
 _MIN_CONFIRMED_BY_EDGES, _MIN_CONFIRMED_BY_TRIPLES = 6, 10
 # Look-alike structures yield many ambiguous matches and few strict ones, so these bound those.
 _RESCUED_PER_STRICT = 1
-_RANKS = 256
-_MIN_LONE_SCORE = 0.67  # a ratio of 0.7
+_RANKS = 256  # fine enough that only near ties keep their first order
+_MIDDLE_MERIT = 8  # gets the middle rank: about that of a confirmed node with all its links
+_MIN_LONE_SCORE = 0.67  # a ratio of 0.7: without neighbours, a match must do better than COLMAP's 0.8
 
 
 def refine(
@@ -30,28 +37,18 @@ def refine(
     """
     if len(matches.indices) < MIN_SEEDS:
         return NO_MATCHES
-    nodes, fits, links, weights = _associate(frames1, frames2, matches.indices, matches.strict, has_frames)
-    if not len(nodes):
+    graph = _associate(frames1, frames2, matches.indices, matches.strict, has_frames)
+    if not len(graph[0]):
         return NO_MATCHES
-    return Matches(
-        *_walk(
-            len(frames1),
-            len(frames2),
-            *matches,
-            nodes,
-            fits,
-            links,
-            weights,
-            has_frames,
-            1 / (1 + max_ratio**2),
-        )
-    )
+    passing_score = 1 / (1 + max_ratio**2)
+    return Matches(*_walk_and_choose(len(frames1), len(frames2), *matches, *graph, has_frames, passing_score))
 
 
 @kernel
 def _associate(
     frames1: np.ndarray, frames2: np.ndarray, indices: np.ndarray, strict: np.ndarray, has_frames: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The graph of `link_to_seeds`, which is empty if too few seeds agree."""
     seeds = find_seeds(frames1, frames2, indices, strict, has_frames)
     if len(seeds) < MIN_SEEDS:
         return seeds[:0], np.empty(0, np.float32), seeds[:0], np.empty(0, np.float32)
@@ -59,7 +56,7 @@ def _associate(
 
 
 @kernel
-def _walk(
+def _walk_and_choose(
     num_features1: int,
     num_features2: int,
     indices: np.ndarray,
@@ -70,15 +67,15 @@ def _walk(
     links: np.ndarray,
     weights: np.ndarray,
     has_frames: bool,
-    unbounded_score: float,
+    passing_score: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From the (M,) fields of `Matches` and their graph, the fields of those that stay."""
+    # Walk. A node's own weight is its descriptor score and its affine fit.
     count = len(nodes)
     pairs, unary = np.empty((count, 2), np.int32), np.empty(count, np.float32)
     for k in range(count):
-        pairs[k, 0] = indices[nodes[k], 0]
-        pairs[k, 1] = indices[nodes[k], 1]
+        pairs[k, 0], pairs[k, 1] = indices[nodes[k], 0], indices[nodes[k], 1]
         unary[k] = scores[nodes[k]] + fits[k]
-    is_supported = np.empty(count, np.bool_)
     num_edges, num_triples = (len(weights), 0) if has_frames else (0, len(weights))
     edges = links[: 2 * num_edges].reshape(num_edges, 2)
     triples = links[: 3 * num_triples].reshape(num_triples, 3)
@@ -86,33 +83,34 @@ def _walk(
         pairs, num_features1, num_features2, unary, edges, weights[:num_edges], triples,
         weights[:num_triples], _ALPHA, _BETA, _ITERATIONS, _SWEEPS, 0.0, _SLACK,
     )  # fmt: skip
-    min_support = _MIN_EDGE_SUPPORT if has_frames else _MIN_TRIPLE_SUPPORT
-    ranked = _rank(support, unary)
-    is_kept = keep_one_to_one(pairs, ranked, num_features1, num_features2)
 
-    num_confirmed, num_rescuable = np.intp(0), np.intp(0)
+    # Settle the rivals for each keypoint, and count what the winners amount to.
+    ranked = _rank(support, unary)
+    has_won = keep_one_to_one(pairs, ranked, num_features1, num_features2)
+    min_support = _MIN_EDGE_SUPPORT if has_frames else _MIN_TRIPLE_SUPPORT
+    is_supported, num_confirmed, rescues_left = np.empty(count, np.bool_), np.intp(0), np.intp(0)
     for k in range(count):
         is_supported[k] = support[k] - unary[k] > min_support
-        num_confirmed += is_kept[k] and is_supported[k] and fits[k] > 0
-        num_rescuable += _RESCUED_PER_STRICT * (is_kept[k] and is_supported[k] and strict[nodes[k]])
-    kept = np.empty((count, 2), np.uint32)
-    kept_scores = np.empty(count, np.float32)
-    kept_strict = np.empty(count, np.bool_)
+        num_confirmed += has_won[k] and is_supported[k] and fits[k] > 0
+        rescues_left += _RESCUED_PER_STRICT * (has_won[k] and is_supported[k] and strict[nodes[k]])
     is_consistent = num_confirmed >= (_MIN_CONFIRMED_BY_EDGES if has_frames else _MIN_CONFIRMED_BY_TRIPLES)
-    size = 0
+
+    # Choose among the winners, the best first.
+    kept, size = np.empty((count, 2), np.uint32), 0
+    kept_scores, kept_strict = np.empty(count, np.float32), np.empty(count, np.bool_)
     for k in ranked:
         m = nodes[k]
-        if not (is_consistent and is_kept[k]):
+        if not (is_consistent and has_won[k]):
             continue
-        is_rescued = not (strict[m] or scores[m] > unbounded_score)
-        num_rescuable -= is_supported[k] and is_rescued
-        # In a weak pair, good matches are too sparse to have neighbours. Not being strict, they still
-        # answer to the tight epipolar bound.
-        if (
-            (not is_rescued or num_rescuable >= 0)
-            if is_supported[k]
-            else (strict[m] and scores[m] > _MIN_LONE_SCORE)
-        ):
+        if is_supported[k]:
+            is_rescued = not (strict[m] or scores[m] > passing_score)  # by its neighbours alone
+            rescues_left -= is_rescued
+            is_kept = not is_rescued or rescues_left >= 0
+        else:
+            # In a weak pair, good matches are too sparse to have neighbours. Leaving as not strict, they
+            # still answer to the tight epipolar bound.
+            is_kept = strict[m] and scores[m] > _MIN_LONE_SCORE
+        if is_kept:
             kept[size, 0], kept[size, 1], kept_scores[size] = indices[m, 0], indices[m, 1], scores[m]
             kept_strict[size] = strict[m] and is_supported[k] and fits[k] > 0
             size += 1
@@ -121,10 +119,10 @@ def _walk(
 
 @subroutine
 def _rank(support: np.ndarray, unary: np.ndarray) -> np.ndarray:
-    """The nodes, best first, by a counting sort."""
+    """(K,) the nodes, best first, by a counting sort."""
     ranks, ends = np.empty(len(support), np.int32), np.zeros(_RANKS + 1, np.int32)
     for k in range(len(support)):
-        ranks[k] = int(_RANKS / (1 + unary[k] * support[k] / 8))
+        ranks[k] = int(_RANKS / (1 + unary[k] * support[k] / _MIDDLE_MERIT))
         ends[ranks[k]] += 1
     for rank in range(_RANKS):
         ends[rank + 1] += ends[rank]

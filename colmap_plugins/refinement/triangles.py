@@ -12,18 +12,18 @@ from scipy.spatial import KDTree
 
 from colmap_plugins.refinement import checks
 
-_SIGMA = 0.25
-_TRIANGLES_PER_POINT = 30
+_SIGMA = 0.25  # Of the difference in shape: half the paper's, so that chance likeness counts little.
+_TRIANGLES_PER_POINT = 30  # Enough that some hold only inliers where many points are outliers.
 # Triangles of the second set that each one of the first is paired with.
 _PARTNERS = 200
 # The second set offers all its triangles up to about this many, and only local ones beyond.
 _MAX_TRIANGLES = 200_000
-_MIN_NEIGHBORS = 12
+_MIN_NEIGHBORS = 12  # Of a point, so that outliers do not crowd out its true triangles.
 # With this many candidates a point or fewer, trying every combination is cheaper than a search.
 _FEW_CANDIDATES = 8
 _MAX_DISTANCE = 1.0  # Combinations whose shapes differ more are dropped.
-_BLOCK = 2**18  # Combinations compared at once.
-_BYTES_PER_TRIPLE = 150  # At the peak, in the solver.
+_BLOCK = 2**18  # Combinations compared at once, which bounds the memory.
+_BYTES_PER_TRIPLE = 150  # At the solver's peak, for refusing what would not fit.
 
 
 def triangle_affinities(

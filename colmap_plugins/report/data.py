@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from colmap_plugins.formats.names import capture_order
 from colmap_plugins.graph.analysis import Analysis
 from colmap_plugins.graph.capture import is_sequence
 from colmap_plugins.graph.links import Links
@@ -16,12 +17,11 @@ from colmap_plugins.graph.verdict import count
 from colmap_plugins.report.layout import lay_out
 from colmap_plugins.report.samples import sample_matches
 from colmap_plugins.report.thumbnails import MAX_THUMBNAILS, make_thumbnails
-from colmap_plugins.scene.names import capture_order
 
 logger = logging.getLogger(__name__)
 
 MAX_IMAGES_DRAWN = 2000  # a larger collection opens as a graph of its communities
-MAX_LINKS = 50_000
+MAX_LINKS = 50_000  # a browser draws more only slowly, and each adds to the page's size
 
 
 class PageData:
@@ -106,7 +106,7 @@ class PageData:
             )
         pairs = [pairs[row] for row in kept]
         edges = [graph.edges[pair] for pair in pairs]
-        samples = sample_matches(analysis.database, self.images, self.links.ends[kept])
+        samples = sample_matches(analysis.views, self.images, self.links.ends[kept])
         if damaged := np.flatnonzero(samples.counts == 0).tolist():
             self._warn(
                 f"The stored matches or keypoints of {count(len(damaged), 'link')} are damaged, and may "

@@ -10,8 +10,8 @@ from threadpoolctl import ThreadpoolController
 from colmap_plugins.graph.links import Links
 
 _LINKS_PER_IMAGE = 6  # weaker links are short cuts that would fold the drawing
-_MAX_PIVOTS = 300
-_NUM_ITERATIONS = 40
+_MAX_PIVOTS = 300  # distances to so many nodes fix the drawing's shape, at linear cost
+_NUM_ITERATIONS = 40  # the drawing starts near its end, and then hardly moves
 
 
 @ThreadpoolController().wrap(limits=1)  # on many small products, BLAS threads only spin

@@ -6,14 +6,14 @@ from pathlib import Path
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from colmap_plugins.database import Database
 from colmap_plugins.errors import InputError
+from colmap_plugins.formats.database import Database
 from colmap_plugins.graph.analysis import Analysis
 from colmap_plugins.graph.verdict import Verdict, count, judge
 from colmap_plugins.outputs import check_output, replacing
 from colmap_plugins.report.data import PageData
 
-MAX_NUM_IMAGES = 100_000
+MAX_NUM_IMAGES = 100_000  # each has a row in the page, which a browser must hold whole
 _MAX_LISTED = 100  # of a finding's items, and of the groups
 
 

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colmap_plugins.database import Database
-from colmap_plugins.errors import DamagedPairError, UnusableImageError
 from colmap_plugins.types import Image
+from colmap_plugins.view_graph import ViewGraph
 
-_TOTAL_MATCHES = 450_000
-_MAX_MATCHES_PER_LINK = 40
+_TOTAL_MATCHES = 450_000  # of four bytes each, so that they add under 2.5 MB to the page
+_MAX_MATCHES_PER_LINK = 40  # more lines would hide the photos that they are drawn over
 
 
 class Samples(NamedTuple):
@@ -18,32 +17,27 @@ class Samples(NamedTuple):
     counts: np.ndarray  # (E,) how many of a link's S rows are matches; 0 if its rows are damaged
 
 
-def sample_matches(database: Database, images: Sequence[Image], ends: np.ndarray) -> Samples:
+def sample_matches(views: ViewGraph, images: Sequence[Image], ends: np.ndarray) -> Samples:
     """Sample the links between these (E, 2) indices into `images`, reading each blob once."""
     size = min(_MAX_MATCHES_PER_LINK, _TOTAL_MATCHES // max(len(ends), 1))
-    features = np.zeros((len(ends), size, 2), np.uint32)
-    counts = np.zeros(len(ends), int)
+    features, counts = np.zeros((len(ends), size, 2), np.uint32), np.zeros(len(ends), int)
     sides: list[list[tuple[int, int]]] = [[] for _ in images]  # each image's links, and its side in them
-    for link, (first, second) in enumerate(ends.tolist()):
-        ids = images[first].image_id, images[second].image_id
-        try:
-            geometry = database.read_geometry(*sorted(ids))
-        except DamagedPairError:
-            continue
-        if geometry is not None:
-            inliers = geometry.inlier_matches if ids[0] < ids[1] else geometry.inlier_matches[:, ::-1]
-            sample = inliers[:: max(1, len(inliers) // size)][:size]
+    ids = np.array([image.image_id for image in images], np.int64)[ends]
+    link_of = {pair: link for link, pair in enumerate(map(tuple, np.sort(ids, axis=1).tolist()))}
+    for batch in views.select([pair in link_of for pair in map(tuple, views.pairs.tolist())]).batches():
+        inliers = batch.inliers()
+        for row, pair in enumerate(map(tuple, batch.pairs.tolist())):
+            link, matches = link_of[pair], inliers.of(row)
+            sample = matches[:: max(1, len(matches) // size), :: 1 if ids[link, 0] == pair[0] else -1][:size]
             features[link, : len(sample)], counts[link] = sample, len(sample)
-            sides[first].append((link, 0))
-            sides[second].append((link, 1))
+            for side in (0, 1) if len(sample) else ():
+                sides[ends[link, side]].append((link, side))
     points = np.zeros((len(ends), size, 2, 2), np.uint8)
     for image, own in zip(images, sides, strict=True):
         if not own:
             continue
         links, side = np.array(own).T
-        try:
-            keypoints = database.read_features(image.image_id, with_descriptors=False).keypoints
-        except UnusableImageError:
+        if not len(keypoints := views.keypoints(image.image_id)):
             counts[links] = 0
             continue
         extent = np.maximum([image.camera.width, image.camera.height], 1)

@@ -13,9 +13,9 @@ import numpy as np
 from colmap_plugins.machine import available_processors
 from colmap_plugins.types import Image
 
-MAX_THUMBNAILS = 2000
-_TOTAL_BYTES = 4_400_000
-_MAX_SIDE = 640
+MAX_THUMBNAILS = 2000  # with more, each would get too few bytes to be recognised
+_TOTAL_BYTES = 4_400_000  # under 6 MB as base64, so that the page can be mailed
+_MAX_SIDE = 640  # pixels; about as wide as the page shows a photo of a pair
 _MAX_THREADS = 8  # each may hold one photo at full size
 _REDUCTIONS = {
     8: cv2.IMREAD_REDUCED_COLOR_8,

@@ -7,20 +7,20 @@ from collections.abc import Iterable
 import numpy as np
 
 from colmap_plugins.errors import InputError
-from colmap_plugins.hashing.hasher import Hasher
+from colmap_plugins.kernels.hashing.hasher import TRAINING_SAMPLE, Hasher
+from colmap_plugins.kernels.pairs import ImageRows
+from colmap_plugins.kernels.retrieval.index import RetrievalIndex
+from colmap_plugins.kernels.sampling import sample_descriptors
+from colmap_plugins.machine import parallel_map
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.parallel import parallel_map
-from colmap_plugins.retrieval.index import RetrievalIndex
-from colmap_plugins.scene.pairs import ImageRows
-from colmap_plugins.scene.sampling import sample_descriptors
 from colmap_plugins.similarity.model import PrunerModel
 from colmap_plugins.similarity.sketch import Sketch, compare_sketches, make_sketch
 from colmap_plugins.types import Collection, DescriptorType, Features
 
 # Features in a sketch. Mining screens few pairs, in search of weak links, and can afford more.
 _SKETCH_SIZE, _MINING_SKETCH_SIZE = 2048, 4096
-_MAX_REJECTED, _MINING_MAX_REJECTED = 0.98, 0.96
-_PAIRS_PER_TASK = 64
+_MAX_REJECTED, _MINING_MAX_REJECTED = 0.98, 0.96  # of failed pairs; weak links score like the best of them
+_PAIRS_PER_TASK = 64  # at most; enough to make the cost of a task small
 
 
 class PairDescriber:
@@ -44,7 +44,7 @@ class PairDescriber:
             self.sketch_size, self.hasher = model.sketch_size, model.hasher
             return
         self.sketch_size = _MINING_SKETCH_SIZE if is_mining else _SKETCH_SIZE
-        samples = sample_descriptors(collection, 16, 500, among=self.sketch_size)
+        samples = sample_descriptors(collection, *TRAINING_SAMPLE, among=self.sketch_size)
         nothing = np.empty((0, self.kind[2] if self.kind else 1))
         self.hasher = Hasher.train(samples.get(self.kind or (), nothing), options.seed)
 

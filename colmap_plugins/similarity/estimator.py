@@ -17,10 +17,10 @@ from colmap_plugins.errors import InputError
 from colmap_plugins.similarity.forest import grow_forest
 from colmap_plugins.similarity.patches import LEVEL_SIDES, Level, build_pyramid, correspond, sample_patches
 
-MIN_PAIRS_PER_CLASS = 5
-MAX_TRAINING_PAIRS = 100_000
-_MIN_IMAGE_SIDE = 8
-_CACHED_PYRAMIDS = 1024  # about 150 kB each
+MIN_PAIRS_PER_CLASS = 5  # Fewer cannot both grow the trees and weigh their leaves.
+MAX_TRAINING_PAIRS = 100_000  # Memory grows with them, and the paper needs only thousands.
+_MIN_IMAGE_SIDE = 8  # Pixels. A smaller image does not hold one patch.
+_CACHED_PYRAMIDS = 1024  # About 150 kB each, so the cache stays near 150 MB.
 
 Correspondences = tuple[np.ndarray, np.ndarray, np.ndarray]
 

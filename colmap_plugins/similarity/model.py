@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from colmap_plugins.errors import InputError
-from colmap_plugins.hashing.hasher import Hasher
-from colmap_plugins.scene.archives import read_arrays
+from colmap_plugins.formats.archives import read_arrays
+from colmap_plugins.kernels.hashing.hasher import Hasher
 from colmap_plugins.similarity.forest import Forest, grow_forest
 from colmap_plugins.similarity.sketch import APPEARANCE_LENGTH, GEOMETRY_LENGTH, as_correspondences
 
@@ -18,9 +18,9 @@ FORMAT_VERSION = 1
 MIN_LINKED, MIN_FAILED = 40, 160  # pairs to learn from, of which a half sets the threshold
 _MAX_FILE_BYTES = 64 * 2**20  # unpacked; a model takes under 1 MiB
 _MAX_SKETCH_SIZE = 2**16  # training uses at most 4,096, and the hash tables grow with it
-_STRONG_INLIERS = 50
-_MAX_STRONG_LOSS = 0.003
-_MAX_REJECTED_BY_RETRIEVAL = 0.5
+_STRONG_INLIERS = 50  # the mapper builds on such links, and seldom misses a weaker one
+_MAX_STRONG_LOSS = 0.003  # so few that an image is unlikely to lose two of its strong links
+_MAX_REJECTED_BY_RETRIEVAL = 0.5  # of failed pairs; it is the cruder test, so it takes only the clear half
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -13,11 +13,11 @@ from colmap_plugins.kernels import kernel
 
 # Steps along an image's side. Patches thus span an eighth to a half of the image.
 LEVEL_SIDES = (64, 45, 32, 23, 16)
-_PATCH = 8
+_PATCH = 8  # Steps along a patch's side, two for each of its cells.
 _RADIUS = 8  # The search reaches one patch width in every direction.
 _PITCH = _PATCH + 2 * _RADIUS
-_CELLS = 4
-_ORIENTATIONS = 8
+_CELLS = 4  # Along a patch's side, as in SIFT's descriptor.
+_ORIENTATIONS = 8  # Of a cell's histogram, as in SIFT's descriptor.
 _GRADIENT_LENGTH = _CELLS * _CELLS * _ORIENTATIONS
 _SUMMARIES = 4  # A channel's mean, least and greatest tone, and their range
 _PLACEMENT = 5  # Geometry columns before the residuals

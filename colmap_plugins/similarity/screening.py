@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from colmap_plugins.kernels.pairs import ImageRows, merge_components
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.scene.components import merge_components
-from colmap_plugins.scene.pairs import ImageRows
 from colmap_plugins.similarity.describer import PairDescriber
 from colmap_plugins.similarity.model import PrunerModel
 from colmap_plugins.similarity.training import Examples, pair_lots
@@ -15,14 +14,14 @@ from colmap_plugins.types import Collection, Outcome, Status
 
 _AUDIT_SHARE = 0.005  # of rejected pairs are tried all the same
 _LAST_CHANCES = 2  # an image without a link always has its best pairs so far tried
-_GROWTH_TO_RETRAIN = 1.5
-_MAX_EXAMPLES_TO_RETRAIN = 10_000
+_GROWTH_TO_RETRAIN = 1.5  # of the examples, so that training takes a falling share of the run
+_MAX_EXAMPLES_TO_RETRAIN = 10_000  # between trainings, so that a long run's model follows its pairs
 
 
 class Screening:
-    def __init__(self, collection: Collection, options: MatchOptions) -> None:
+    def __init__(self, collection: Collection, options: MatchOptions, screens_all: bool) -> None:
         self._collection, self._options = collection, options
-        self._screens_all = options.prunes_every_pair
+        self._screens_all = screens_all
         self._model = self._given = PrunerModel.load(options.pruner_model) if options.pruner_model else None
         self._examples, self._next_training = Examples(), 0.0
         self._rows = ImageRows(sorted(collection.images))

@@ -1,35 +1,51 @@
 """Cheap correspondences between two images: their largest features, matched by hash codes alone."""
 
 import math
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from colmap_plugins.hashing.hasher import Hasher
-from colmap_plugins.hashing.ranking import no_neighbors, rank_by_hamming
-from colmap_plugins.hashing.tentative import (
+from colmap_plugins.kernels import kernel, lanes, leaf, subroutine
+from colmap_plugins.kernels.frames import AgreementRule, describe_match, frame_agreement, keypoint_frames
+from colmap_plugins.kernels.hashing.hasher import Hasher
+from colmap_plugins.kernels.hashing.ranking import no_neighbors, rank_by_hamming
+from colmap_plugins.kernels.hashing.tentative import (
     count_from,
     describe_nearest,
     hamming_margins,
     highest,
     keep_mutual,
 )
-from colmap_plugins.kernels import kernel, lanes, leaf, subroutine
 from colmap_plugins.kernels.lanes import INDEX_BITS, INDEX_MASK, NUM_LANES
-from colmap_plugins.scene.frames import describe_match, keypoint_frames, transfer_errors
-from colmap_plugins.scene.sampling import largest_features
+from colmap_plugins.kernels.sampling import largest_features
 from colmap_plugins.types import Features
 
-APPEARANCE_LENGTH = 16
-#: Hamming distance, its margin to the next, log size, how many other correspondences agree and how many of
-#: those lie near, the same two for the pair's best correspondence, the pair's clear margins, retrieval score.
-GEOMETRY_LENGTH = 9
+
+class Cue(IntEnum):
+    """The forest's columns that follow a correspondence's two appearances. Saved models rely on the order."""
+
+    HAMMING_DISTANCE = 0
+    MARGIN = 1  # to the next nearest code
+    LOG_SIZE = 2
+    AGREEING = 3  # other correspondences
+    AGREEING_NEARBY = 4
+    BEST_AGREEING = 5  # the same two, of the pair's best correspondence
+    BEST_AGREEING_NEARBY = 6
+    CLEAR_MARGINS = 7  # how many of all the pair's correspondences have one
+    RETRIEVAL_SCORE = 8
+
+
+APPEARANCE_LENGTH = 16  # a value for each of SIFT's 4 x 4 cells
+GEOMETRY_LENGTH = len(Cue)
 _FEATURES_PER_TABLE, _MIN_TABLES = 640, 4  # a larger sketch is asked for where weak links matter
 _NUM_COMPARED = 96  # the correspondences of widest margin, which are tested against one another
-_NUM_KEPT = 8  # those that most others agree with
-_TOLERANCE = 0.35
-_NEAR_SIZES = 15.0
-_CLEAR_MARGIN = 10
+_NUM_KEPT = 8  # those that most others agree with; a weak link has no more right ones
+# Tighter than the refiner's rule: large features have better frames, and a vote here has no weight.
+_RULE = AgreementRule(tolerance=0.35, noise=0.0, min_separation1=0.0, min_separation2=2.0)
+_NEAR_SIZES = 15.0  # of a keypoint's scale: a little wider than its descriptor, so likely on its surface
+_MIN_SIZE = 3.0  # pixels, so that keypoints without a scale have a neighbourhood too
+_CLEAR_MARGIN = 10  # bits of 128; the two nearest codes of an unmatched feature are seldom so far apart
 
 
 class Sketch(NamedTuple):
@@ -68,7 +84,7 @@ def compare_sketches(pairs: list[tuple[Sketch, Sketch]], retrieval_scores: np.nd
     rows = np.zeros((len(pairs), _NUM_KEPT, 2 * APPEARANCE_LENGTH + GEOMETRY_LENGTH), np.float32)
     for pair, (first, second) in enumerate(pairs):
         _compare(*first[:4], *second[:4], min(first.key_bits, second.key_bits), rows, pair)
-    rows[:, :, -1] = retrieval_scores[:, None]
+    rows[:, :, 2 * APPEARANCE_LENGTH + Cue.RETRIEVAL_SCORE] = retrieval_scores[:, None]
     return rows
 
 
@@ -95,48 +111,52 @@ def _compare(
     rows: np.ndarray,
     pair: int,
 ) -> None:
+    """Fill `rows[pair]` from the arrays of two sketches."""
+    # Match by codes, and let the most distinct mutual matches vote for one another.
     nearest = no_neighbors(planes1)
     rank_by_hamming(nearest, (0, len(planes1)), planes1, offsets1, planes2, offsets2, key_bits, None)
     margins = hamming_margins(nearest, len(keypoints1))
     keep_mutual(nearest, range(len(margins)), margins, len(keypoints2))
     chosen, num_clear = highest(margins, np.intp(_NUM_COMPARED)), count_from(margins, np.intp(_CLEAR_MARGIN))
-    votes, count = _votes(nearest, chosen, keypoints1, keypoints2), len(chosen)
-    for row in range(min(count, _NUM_KEPT)):
-        k = 0
-        for m in range(count):
-            k = m if votes[0, m] + votes[1, m] > votes[0, k] + votes[1, k] else k
-        i, j = chosen[k], nearest[0, chosen[k]] & INDEX_MASK
+    agreeing, nearby = _votes(nearest, chosen, keypoints1, keypoints2)
+
+    # Describe those with the most votes, the best first.
+    cues = rows[pair, :, 2 * APPEARANCE_LENGTH :]
+    for row in range(min(len(chosen), _NUM_KEPT)):
+        best = 0
+        for k in range(len(chosen)):
+            best = k if agreeing[k] + nearby[k] > agreeing[best] + nearby[best] else best
+        feature1, feature2 = chosen[best], nearest[0, chosen[best]] & INDEX_MASK
         for axis in range(APPEARANCE_LENGTH):
-            rows[pair, row, axis] = appearance1[i, axis]
-            rows[pair, row, APPEARANCE_LENGTH + axis] = appearance2[j, axis]
-        at = 2 * APPEARANCE_LENGTH
-        rows[pair, row, at], rows[pair, row, at + 1] = nearest[0, i] >> INDEX_BITS, margins[i]
-        rows[pair, row, at + 2] = math.log(_squared_reach(keypoints2, j))
-        rows[pair, row, at + 3], rows[pair, row, at + 4] = votes[0, k], votes[1, k]
-        rows[pair, row, at + 5], rows[pair, row, at + 6] = rows[pair, 0, at + 3], rows[pair, 0, at + 4]
-        rows[pair, row, at + 7] = num_clear
-        votes[0, k] = votes[1, k] = -1
+            rows[pair, row, axis] = appearance1[feature1, axis]
+            rows[pair, row, APPEARANCE_LENGTH + axis] = appearance2[feature2, axis]
+        cues[row, Cue.HAMMING_DISTANCE.value] = nearest[0, feature1] >> INDEX_BITS
+        cues[row, Cue.MARGIN.value] = margins[feature1]
+        cues[row, Cue.LOG_SIZE.value] = math.log(_squared_reach(keypoints2, feature2))
+        cues[row, Cue.AGREEING.value], cues[row, Cue.AGREEING_NEARBY.value] = agreeing[best], nearby[best]
+        cues[row, Cue.BEST_AGREEING.value] = cues[0, Cue.AGREEING.value]
+        cues[row, Cue.BEST_AGREEING_NEARBY.value] = cues[0, Cue.AGREEING_NEARBY.value]
+        cues[row, Cue.CLEAR_MARGINS.value] = num_clear
+        agreeing[best] = nearby[best] = -1
 
 
 @subroutine
-def _votes(nearest: np.ndarray, queries: np.ndarray, frames1: np.ndarray, frames2: np.ndarray) -> np.ndarray:
-    """(2, K): how many other correspondences agree with each, and how many of those lie near."""
+def _votes(nearest: np.ndarray, queries: np.ndarray, frames1: np.ndarray, frames2: np.ndarray) -> tuple:
+    """(K,) how many other correspondences agree with each, and (K,) how many of those lie near."""
     columns = describe_nearest(nearest, queries, frames1, frames2)
-    votes = np.zeros((2, len(queries)), np.int32)
+    agreeing, nearby = np.zeros(len(queries), np.int32), np.zeros(len(queries), np.int32)
     for k in range(len(queries)):
         target = nearest[0, queries[k]] & INDEX_MASK
         match, reach = describe_match(frames1, queries[k], frames2, target), _squared_reach(frames2, target)
         for at in range(0, len(queries), NUM_LANES):
-            error, _, distance = transfer_errors(columns, at, match, True)
-            agreeing = lanes.positive_bits(distance * _TOLERANCE**2 - error) & lanes.positive_bits(
-                distance - 4.0
-            )
-            votes[0, k] += lanes.count_bits(agreeing)
-            votes[1, k] += lanes.count_bits(agreeing & lanes.positive_bits(reach - distance))
-    return votes
+            agreement, _, distance = frame_agreement(columns, at, match, _RULE, True)
+            voters = lanes.positive_bits(agreement)
+            agreeing[k] += lanes.count_bits(voters)
+            nearby[k] += lanes.count_bits(voters & lanes.positive_bits(reach - distance))
+    return agreeing, nearby
 
 
 @leaf
 def _squared_reach(frames: np.ndarray, row: int) -> float:
     """Of "near", which grows with the keypoint."""
-    return max(frames[row, 2] ** 2 + frames[row, 4] ** 2, 9.0) * _NEAR_SIZES**2
+    return max(frames[row, 2] ** 2 + frames[row, 4] ** 2, _MIN_SIZE**2) * _NEAR_SIZES**2

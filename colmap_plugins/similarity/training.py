@@ -7,13 +7,13 @@ import itertools
 import numpy as np
 
 from colmap_plugins.errors import InputError
+from colmap_plugins.kernels.pairs import stored_inliers
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.scene.pairs import stored_inliers
 from colmap_plugins.similarity.describer import PairDescriber
 from colmap_plugins.similarity.model import MIN_FAILED, MIN_LINKED, PrunerModel
 from colmap_plugins.types import Collection, Outcome, Status
 
-MAX_EXAMPLES = 2500  # of each class
+MAX_EXAMPLES = 2500  # of each class, which bounds the time and memory of one training
 
 
 def pair_lots(pairs: np.ndarray, seed: int, purpose: int) -> np.ndarray:

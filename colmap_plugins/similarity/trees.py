@@ -8,7 +8,7 @@ leaves the first open.
 import numpy as np
 
 from colmap_plugins.kernels import kernel, subroutine
-from colmap_plugins.kernels.random import random_below
+from colmap_plugins.kernels.sampling import random_below
 
 NUM_SIDES = 4
 

@@ -21,7 +21,7 @@ from colmap_plugins.verification.algebra import (
 
 # A focal length over the image's longer side: from 157 degrees of view to 5, in steps of an eighth.
 _MIN_RATIO, _RATIO_STEP, _NUM_RATIOS = 0.1, 1.125, 41
-_NUM_STEPS = 4  # each about squares the remaining error
+_NUM_STEPS = 4  # each about squares the remaining error, so four are ample
 _MAX_STEP = 0.3  # of the focal length's logarithm, beyond which the linearisation misleads
 # COLMAP's bounds. Optical axes that are parallel, or meet equally far from both cameras, fit any shared focal
 # length (Sturm, CVPR 2001).

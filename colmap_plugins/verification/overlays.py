@@ -11,9 +11,9 @@ from colmap_plugins.options import MatchOptions
 from colmap_plugins.types import Features
 
 EXACT_PIXELS = 1.0  # an overlay's keypoints move less than this, though the scene behind it changes
-_NEAR_PIXELS = 4.0
-_MIN_OVERLAY_MATCHES = 5
-_GRID = 8
+_NEAR_PIXELS = 4.0  # COLMAP's default inlier error, within which they would pass for no motion
+_MIN_OVERLAY_MATCHES = 5  # fewer stand still by chance, as near the epipole of a step forwards
+_GRID = 8  # cells a side: a corner logo fills only a few, and each holds several features
 _MIN_STILL_SHARE_OF_CELL = 0.15  # of its features; the marks of a tiled logo are fewer
 _MIN_STILL_SHARE_OF_IMAGE = 1 / 3  # of its cells; a logo, or a bar along one edge, covers less
 _MIN_DRIFT_PIXELS = 0.1  # compression shifts an overlay's keypoints less than this, all together

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from colmap_plugins.kernels import kernel, subroutine
-from colmap_plugins.kernels.random import random_below
+from colmap_plugins.kernels.sampling import random_below
 from colmap_plugins.verification.algebra import (
     ESSENTIAL,
     FUNDAMENTAL,
@@ -22,9 +22,9 @@ from colmap_plugins.verification.algebra import (
 )
 
 _SCORED_POINTS = 384  # hypotheses are compared on this many random matches; the winner is refitted on all
-_MIN_TRIALS = 20
+_MIN_TRIALS = 20  # the first samples of a mostly flat scene may all lie on its plane
 _TRIALS_MULTIPLIER = 2.0  # a sample of inliers is not yet a good model, since they are noisy
-_PARALLAX_TRIALS = 40
+_PARALLAX_TRIALS = 40  # each needs two matches off the plane, which may be a minority
 
 
 class Fit(NamedTuple):

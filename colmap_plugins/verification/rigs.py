@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pycolmap
 
+from colmap_plugins.kernels.cameras import to_pycolmap
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.scene.cameras import to_pycolmap
 from colmap_plugins.types import NO_GEOMETRY, Camera, Config, TwoViewGeometry
 from colmap_plugins.verification.stock import ransac_options
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pycolmap
 
+from colmap_plugins.kernels.cameras import from_pycolmap, to_pycolmap
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.scene.cameras import from_pycolmap, to_pycolmap
 from colmap_plugins.types import GEOMETRY_CAMERAS, Camera, Config, Features, TwoViewGeometry
 
 _SHARED_OPTIONS = (

@@ -4,22 +4,20 @@ import dataclasses
 
 import numpy as np
 
-from colmap_plugins.kernels import kernel
+from colmap_plugins.kernels import cameras, kernel
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.scene import cameras
 from colmap_plugins.types import NO_GEOMETRY, Camera, Config, Features, Matches, TwoViewGeometry
 from colmap_plugins.verification import overlays
 from colmap_plugins.verification.focal import fit_focal_length
 from colmap_plugins.verification.ransac import Fit, fit_essential, fit_fundamental_and_homography
 
-_MIN_MATCHES = 7  # that determine F
-_FREE_OUTLIERS, _CHANCE_OF_OUTLIER = 4, 0.05
+_MIN_MATCHES = 7  # the fewest that determine a fundamental matrix
+_FREE_OUTLIERS, _CHANCE_OF_OUTLIER = 4, 0.05  # that a free epipole takes in: a few, and a share of the rest
 _MIN_STRICT_MATCHES = 30  # for RANSAC to draw from them alone
 # A match that is not strict must lie within this many times the strict inliers' mean error, or this
 # share of `max_error`. The bound thus follows the lens and the image size. A tighter one drops the
 # distorted periphery, which calibration needs most.
-_TIGHT_MEAN_ERRORS = 4.0
-_TIGHT_MIN_SHARE = 0.5
+_TIGHT_MEAN_ERRORS, _TIGHT_MIN_SHARE = 4.0, 0.5
 
 
 def estimate_two_view_geometry(

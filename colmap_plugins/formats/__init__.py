@@ -1,0 +1,1 @@
+"""All that touches a user's file: databases, lists, photos and models."""

@@ -1,0 +1,3 @@
+from .compiling import kernel as kernel
+from .compiling import leaf as leaf
+from .compiling import subroutine as subroutine

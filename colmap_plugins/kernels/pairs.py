@@ -1,0 +1,49 @@
+"""Arrays of pairs of images, and the components that they form."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from colmap_plugins.types import Collection
+
+
+def first_occurrences(pairs: np.ndarray) -> np.ndarray:
+    """The rows of (K, 2) int64 pairs that repeat no earlier one, in order."""
+    return np.sort(np.unique(pairs[:, 0] << 32 | pairs[:, 1], return_index=True)[1])
+
+
+def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
+    """(K, 2) int64: each pair of two different images once, the smaller id first, in their first order."""
+    pairs = np.sort(pairs[pairs[:, 0] != pairs[:, 1]].astype(np.int64), axis=1)
+    return pairs[first_occurrences(pairs)]
+
+
+def stored_inliers(collection: Collection) -> np.ndarray:
+    """(K, 3): the two image ids and the linking inliers of every pair that has a stored geometry."""
+    return np.fromiter(((a, b, inliers) for a, b, _, inliers in collection.stored_outcomes()), (np.int64, 3))
+
+
+class ImageRows:
+    """Numbers images from 0, in the order given, for arrays that have a row for each."""
+
+    def __init__(self, image_ids: Iterable[int]) -> None:
+        self.image_ids = np.fromiter(image_ids, np.int64)
+        self._by_id = np.argsort(self.image_ids)
+
+    def __len__(self) -> int:
+        return len(self.image_ids)
+
+    def of(self, image_ids: np.ndarray) -> np.ndarray:
+        """The rows of an array of known image ids."""
+        return self._by_id[np.searchsorted(self.image_ids, image_ids, sorter=self._by_id)]
+
+
+def merge_components(labels: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Labels after adding (E, 2) edges. A label is its component's least node, so start from `arange`."""
+    labels = labels.copy()
+    while len(edges := np.sort(labels[edges], axis=1)) and (edges[:, 0] != edges[:, 1]).any():
+        edges = edges[edges[:, 0] != edges[:, 1]]
+        np.minimum.at(labels, edges[:, 1], edges[:, 0])
+        while (labels != (parents := labels[labels])).any():
+            labels = parents
+    return labels

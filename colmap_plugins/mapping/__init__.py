@@ -1,0 +1,1 @@
+"""From a view graph to models."""

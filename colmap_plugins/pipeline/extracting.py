@@ -1,0 +1,155 @@
+"""Extracting photos into a database, with COLMAP's rules for sharing cameras."""
+
+import dataclasses
+import os
+from collections import deque
+from collections.abc import Hashable, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import pycolmap
+
+from colmap_plugins.errors import InputError, UnusablePhoto
+from colmap_plugins.formats.database import Database
+from colmap_plugins.formats.database.images import is_plausible, read_cameras
+from colmap_plugins.formats.database.photos import PhotoTables
+from colmap_plugins.formats.names import folder_of, printable
+from colmap_plugins.formats.photos import find_mask
+from colmap_plugins.formats.pixels import Header, Photo, is_unmasked, read_mask
+from colmap_plugins.kernels.cameras import from_pycolmap
+from colmap_plugins.options import ExtractOptions, did_you_mean
+from colmap_plugins.pipeline.pipeline import Pipeline
+from colmap_plugins.pipeline.plugins.calling import Hooks
+from colmap_plugins.pipeline.plugins.checks import check_features
+from colmap_plugins.pipeline.workers.dispatch import POLL_SECONDS
+from colmap_plugins.types import Camera, CoordinateSystem, Features, Image
+
+_PHOTOS_PER_THREAD = 4  # read ahead, so that one slow photo idles no other thread
+
+
+class Task(NamedTuple):
+    name: str
+    image: Image | None = None  # its row, if it has one
+    needs_features: bool = True
+    needs_camera: bool = True
+
+
+def check_camera_options(options: ExtractOptions) -> None:
+    known = [name for name in pycolmap.CameraModelId.__members__ if name != "INVALID"]
+    if (model := options.camera_model.upper()) not in known:
+        advice = did_you_mean(model, known) or f"; choose from {', '.join(known)}"
+        raise InputError(f"unknown camera model {model!r}{advice}")
+    camera = pycolmap.Camera.create_from_model_name(0, model, 1, 1, 1)
+    if options.camera_params and not camera.set_params_from_string(options.camera_params):
+        raise InputError(
+            f"camera_params of {model} must be {camera.params_info}, not {options.camera_params!r}"
+        )
+
+
+def mask_paths(name: str, options: ExtractOptions) -> list[Path]:
+    own = [find_mask(Path(options.masks), name)] if options.masks else []
+    return own + ([Path(options.camera_mask)] if options.camera_mask else [])
+
+
+def sharing_key(name: str, exif_camera: str | None, options: ExtractOptions) -> Hashable:
+    """The same for photos that share a camera, and None for one that shares none."""
+    if options.single_camera_per_image:
+        return None
+    if options.single_camera_per_folder:
+        return folder_of(name)
+    return "all" if options.single_camera or options.existing_camera_id is not None else exif_camera
+
+
+def _new_camera(header: Header, options: ExtractOptions) -> Camera:
+    guess = options.default_focal_length_factor * max(header.width, header.height)
+    camera = pycolmap.Camera.create_from_model_name(
+        0, options.camera_model.upper(), header.focal_length or guess, header.width, header.height
+    )
+    camera.has_prior_focal_length = bool(header.focal_length or options.camera_params)
+    if options.camera_params:
+        camera.set_params_from_string(options.camera_params)
+    if not is_plausible(made := from_pycolmap(camera)):
+        raise UnusablePhoto(f"an absurd camera, with the parameters {camera.params_to_string()}")
+    return made
+
+
+def _extract(
+    hooks: Hooks, options: ExtractOptions, folder: Path, task: Task
+) -> tuple[Header, Features | None]:
+    """On a worker. The image has its own camera, and the id 0, until it is stored."""
+    photo = Photo(folder / task.name)
+    header = photo.header()
+    if not task.needs_features:
+        return header, None
+    image = Image(
+        task.image.image_id if task.image else 0,
+        printable(task.name),
+        _new_camera(header, options),
+        0,
+        header.position,
+        CoordinateSystem.WGS84 if header.position else CoordinateSystem.UNKNOWN,
+        name_bytes=os.fsencode(task.name),
+        gravity=header.gravity,
+        folder=folder,
+    )
+    mask = read_mask(mask_paths(task.name, options), header.width, header.height)
+    if mask is not None:
+        mask.flags.writeable = False
+    check = partial(check_features, image)
+    found = hooks.first(
+        "extract_features", check, image=image, pixels=photo.pixels, mask=mask, options=options
+    )
+    if mask is not None:
+        is_kept = is_unmasked(found.keypoints, mask)
+        descriptors = None if found.descriptors is None else found.descriptors[is_kept]
+        found = dataclasses.replace(found, keypoints=found.keypoints[is_kept], descriptors=descriptors)
+    return header, found
+
+
+class Extraction:
+    """Fills `done` and `left_out` as it goes, so that both hold after an interruption."""
+
+    def __init__(self, pipeline: Pipeline, database: Database) -> None:
+        self._pipeline, self._options = pipeline, pipeline.options(ExtractOptions)
+        self._tables, self._folder = PhotoTables(database), Path(self._options.images or "").absolute()
+        self.shared_cameras: dict[Hashable, Camera] = {}  # by `sharing_key`
+        self.done: dict[str, str | None] = {}  # name: EXIF camera
+        self.left_out: dict[str, str] = {}  # name: cause
+        if (camera_id := self._options.existing_camera_id) is not None:
+            if camera_id not in (cameras := read_cameras(database.connection)):
+                raise InputError(f"{database.path} has no camera {camera_id}")
+            self.shared_cameras[sharing_key("", None, self._options)] = cameras[camera_id]
+
+    def run(self, tasks: Sequence[Task]) -> None:
+        """Photos are stored in the tasks' order, so ids do not depend on the threads."""
+        pipeline, waiting, pending = self._pipeline, deque(tasks), deque[Future]()
+        extract = partial(_extract, pipeline.hooks, self._options, self._folder)
+        with pipeline.progress("Extracting", len(tasks), "images") as progress:
+            for task in tasks:
+                while waiting and len(pending) < _PHOTOS_PER_THREAD * self._options.num_threads:
+                    pending.append(pipeline.threads.submit(extract, waiting.popleft()))
+                pipeline.poll()
+                while not wait([pending[0]], POLL_SECONDS).done:
+                    pipeline.poll()
+                try:
+                    self._store(task, *pending.popleft().result())
+                except UnusablePhoto as cause:
+                    self.left_out[task.name] = str(cause)
+                progress.advance(1)
+
+    def _store(self, task: Task, header: Header, features: Features | None) -> None:
+        key = sharing_key(task.name, header.exif_camera, self._options)
+        camera = task.image.camera if task.image and not task.needs_camera else self.shared_cameras.get(key)
+        if camera is None:
+            camera = _new_camera(header, self._options)
+            camera = dataclasses.replace(camera, camera_id=self._tables.add_camera(camera))
+        if (camera.width, camera.height) != (header.width, header.height):
+            raise UnusablePhoto(
+                f"{header.width} x {header.height} pixels, for a camera of {camera.width} x {camera.height}"
+            )
+        if key is not None:
+            self.shared_cameras.setdefault(key, camera)
+        self._tables.write(task.name, header, features, camera.camera_id, task.image)
+        self.done[task.name] = header.exif_camera

@@ -1,1 +1,0 @@
-"""What the stages share about images: cameras, names, positions, features and pairs."""

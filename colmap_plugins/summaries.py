@@ -1,0 +1,135 @@
+"""What each command did."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+_NAMES_SHOWN = 5  # enough to recognise a group by, and they fit on one line
+
+
+@dataclass
+class ExtractSummary:
+    database: str
+    num_images: int = 0  # photos of the folder that now have features
+    num_extracted: int = 0  # of those, in this run
+    left_out: dict[str, str] = field(default_factory=dict)  # the cause, by photo
+    changes: dict[str, list[str]] = field(default_factory=dict)  # the photos, by what was new about them
+    seconds: float = 0.0
+    cancelled: bool = False
+
+    def __str__(self) -> str:
+        verb = "Stopped after extracting" if self.cancelled else "Extracted"
+        lines = [f"{verb} {self.num_extracted:,} photos in {self.seconds:.1f} s."]
+        if self.num_images > self.num_extracted:
+            lines.append(f"{self.num_images - self.num_extracted:,} more were in {self.database} already.")
+        return "\n".join(lines + _left_out(self.left_out))
+
+
+@dataclass
+class Summary:
+    """Of matching."""
+
+    database: str
+    num_images: int = 0
+    num_matched: int = 0  # pairs matched or verified in this run
+    num_verified: int = 0  # of those, pairs that link their images
+    num_inliers: int = 0  # in those pairs
+    num_stored: int = 0  # scheduled pairs that were already finished
+    num_pruned: int = 0
+    num_skipped: int = 0  # pairs that lack the features to be matched
+    seconds: float = 0.0
+    cancelled: bool = False
+    plugins: list[str] = field(default_factory=list)  # users' plugins, in call order
+    #: Names of the images in each linked group of the whole database, the largest group first.
+    components: list[list[str]] = field(default_factory=list)
+    isolated_images: list[str] = field(default_factory=list)
+    unusable_images: dict[str, str] = field(default_factory=dict)  # name: reason
+    planned_pairs: list[tuple[str, str]] = field(default_factory=list)  # only in a dry run
+
+    def __str__(self) -> str:
+        lines = [
+            f"{'Stopped after matching' if self.cancelled else 'Matched'} {self.num_matched:,} pairs of "
+            f"{self.num_images:,} images in {self.seconds:.1f} s: "
+            f"{self.num_verified:,} verified, with {self.num_inliers:,} inliers."
+        ]
+        if self.num_stored:
+            lines.append(
+                f"Skipped {self.num_stored:,} finished pairs; "
+                "--reverify checks them again and --rematch replaces them."
+            )
+        if self.num_pruned:
+            lines.append(f"Pruned {self.num_pruned:,} pairs; a later run can still try them.")
+        if self.num_skipped:
+            lines.append(f"Could not try {self.num_skipped:,} pairs, for lack of usable features.")
+        for number, names in enumerate(self.components[:_NAMES_SHOWN], 1):
+            lines.append(f"Component {number}: {len(names):,} images ({some_of(names)}).")
+        if len(self.components) > _NAMES_SHOWN:
+            lines.append(f"{len(self.components) - _NAMES_SHOWN:,} smaller components; --json lists them.")
+        if self.isolated_images:
+            lines.append(f"Left out: {len(self.isolated_images):,} images ({some_of(self.isolated_images)}).")
+        if self.unusable_images:
+            lines.append(
+                f"Unusable: {len(self.unusable_images):,} images ({some_of([*self.unusable_images])})."
+            )
+        return "\n".join(lines)
+
+
+@dataclass
+class ModelVerdict:
+    path: str
+    num_images: int
+    num_points: int
+
+
+@dataclass
+class MapSummary:
+    database: str
+    num_images: int = 0
+    num_pairs: int = 0  # that the mapper saw
+    removed_pairs: list[tuple[str, str, str]] = field(
+        default_factory=list
+    )  # two names, and a filter's reason
+    models: list[ModelVerdict] = field(default_factory=list)  # the largest first
+    seconds: float = 0.0
+    cancelled: bool = False
+
+    def __str__(self) -> str:
+        lines = []
+        if self.removed_pairs:
+            lines.append(f"Kept {len(self.removed_pairs):,} pairs from the mapper; --json gives the reasons.")
+        for model in self.models:
+            share = f"{model.num_images:,} of {self.num_images:,} images"
+            lines.append(f"Model {model.path}: {share}, {model.num_points:,} points.")
+        if not self.models:
+            lines.append(
+                "Stopped before a model was built." if self.cancelled else "No model could be built."
+            )
+        return "\n".join(lines)
+
+
+@dataclass
+class RunSummary:
+    matching: Summary
+    mapping: MapSummary
+    models: list[ModelVerdict] = field(default_factory=list)  # the largest first
+    report: str = ""
+    verdict: str = ""
+    seconds: dict[str, float] = field(default_factory=dict)  # by stage
+    lookalikes: Any = None  # what `remove_lookalikes` removed
+    left_out: dict[str, str] = field(default_factory=dict)  # the cause, by photo
+    changes: dict[str, list[str]] = field(default_factory=dict)  # the photos, by what was new about them
+    cancelled: bool = False
+
+    def __str__(self) -> str:
+        lines = [self.matching, self.lookalikes, *_left_out(self.left_out), self.mapping]
+        if self.report:
+            lines.append(f"Report {self.report}: {self.verdict}")
+        lines.append(f"Time: {', '.join(f'{stage} {time:.1f} s' for stage, time in self.seconds.items())}.")
+        return "\n".join(str(line) for line in lines if line)
+
+
+def _left_out(causes: dict[str, str]) -> list[str]:
+    return [f"Could not use {len(causes):,} photos; --json lists them with their causes."] if causes else []
+
+
+def some_of(names: list[str]) -> str:
+    return ", ".join(names[:_NAMES_SHOWN]) + (", ..." if len(names) > _NAMES_SHOWN else "")

@@ -1,0 +1,251 @@
+"""The commands that go to a real COLMAP or to pycolmap, and the programs that call them."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pycolmap
+import pytest
+
+import colmap_plugins as cp
+from colmap_plugins.cli.colmap.executable import adapt_arguments, read_help
+from colmap_plugins.cli.colmap.matchers import MATCHERS
+from colmap_plugins.cli.colmap.spellings import read_flags
+from colmap_plugins.cli.colmap.standins import HelpRequested, run_standin
+from colmap_plugins.cli.colmap.table import to_options
+from colmap_plugins.formats.database.layouts import readable_by_pycolmap
+
+import synthetic
+from photos import COLMAP, NUM_PHOTOS, PEERS, needs_colmap, photos  # noqa: F401
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="the callers are shell scripts")
+PROGRAMS = [
+    pytest.param(COLMAP, marks=needs_colmap, id="on PATH"),
+    *(path for path in PEERS if not Path(path).name.startswith("python")),
+]
+STANDINS = ("feature_extractor", "mapper", "bundle_adjuster", "model_converter", "image_undistorter")
+
+# What each program runs, and a file that it then reads.
+CALLERS = {
+    "nerfstudio": (
+        """
+        colmap -h | grep '^COLMAP [34]'
+        colmap feature_extractor --database_path d.db --image_path photos --ImageReader.single_camera 1 \\
+            --ImageReader.camera_model OPENCV --SiftExtraction.use_gpu 1
+        colmap vocab_tree_matcher --database_path d.db --SiftMatching.use_gpu 1 \\
+            --VocabTreeMatching.vocab_tree_path "my data/vocab_tree.fbow"
+        colmap mapper --database_path d.db --image_path photos --output_path sparse \\
+            --Mapper.ba_global_function_tolerance=1e-6
+        colmap bundle_adjuster --input_path sparse/0 --output_path sparse/0 \\
+            --BundleAdjustment.refine_principal_point 1
+        """,
+        ["sparse/0/cameras.bin", "sparse/0/images.bin"],
+    ),
+    "gaussian-splatting": (
+        """
+        colmap feature_extractor --database_path d.db --image_path photos --ImageReader.single_camera 1 \\
+            --ImageReader.camera_model OPENCV --SiftExtraction.use_gpu 0
+        colmap exhaustive_matcher --database_path d.db --SiftMatching.use_gpu 0
+        colmap mapper --database_path d.db --image_path photos --output_path sparse \\
+            --Mapper.ba_global_function_tolerance=0.000001
+        colmap image_undistorter --image_path photos --input_path sparse/0 --output_path . \\
+            --output_type COLMAP
+        """,
+        ["sparse/points3D.bin", "images/0003.jpg"],
+    ),
+    "instant-ngp": (
+        """
+        colmap feature_extractor --ImageReader.camera_model OPENCV --ImageReader.camera_params "" \\
+            --SiftExtraction.estimate_affine_shape=true --SiftExtraction.domain_size_pooling=true \\
+            --ImageReader.single_camera 1 --database_path d.db --image_path photos
+        colmap sequential_matcher --SiftMatching.guided_matching=true --database_path d.db
+        colmap mapper --database_path d.db --image_path photos --output_path sparse
+        colmap bundle_adjuster --input_path sparse/0 --output_path sparse/0 \\
+            --BundleAdjustment.refine_principal_point 1
+        mkdir text
+        colmap model_converter --input_path sparse/0 --output_path text --output_type TXT
+        """,
+        ["text/cameras.txt", "text/images.txt"],
+    ),
+    "LLFF": (
+        """
+        colmap feature_extractor --database_path d.db --image_path photos --ImageReader.single_camera 1
+        colmap exhaustive_matcher --database_path d.db
+        colmap mapper --database_path d.db --image_path photos --output_path sparse --Mapper.num_threads 16 \\
+            --Mapper.init_min_tri_angle 4 --Mapper.multiple_models 0 --Mapper.extract_colors 0
+        """,
+        ["sparse/0/points3D.bin"],
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def shim(tmp_path_factory, command):
+    folder = tmp_path_factory.mktemp("a shim")
+    assert command("shim", folder).stdout.startswith("export PATH=")
+    return folder
+
+
+def script(folder, text):
+    """A program called colmap."""
+    folder.mkdir()
+    (folder / "colmap").write_text(f"#!/bin/sh\n{text}\n")
+    (folder / "colmap").chmod(0o755)
+    return folder
+
+
+def on_path(*folders):
+    return {"PATH": os.pathsep.join(map(str, folders))}
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+@pytest.mark.parametrize("engine", ["pycolmap", *PROGRAMS])
+def test_callers_run_unchanged(tmp_path, photos, shim, caller, engine):  # noqa: F811
+    if engine != "pycolmap" and "with CUDA" in read_help(engine) and caller in ("nerfstudio", "LLFF"):
+        pytest.skip("this caller would extract on the GPU")
+    commands, files = CALLERS[caller]
+    (tmp_path / "photos").symlink_to(photos)
+    (tmp_path / "sparse").mkdir()
+    variables = on_path(shim, os.defpath) | {"COLMAP_PLUGINS_COLMAP": engine}
+    result = subprocess.run(
+        ["sh", "-ec", commands], cwd=tmp_path, env=variables, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr[-2000:]
+    assert "verified" in result.stdout
+    assert all((tmp_path / file).is_file() for file in files)
+    assert pycolmap.Reconstruction(tmp_path / "sparse/0").num_reg_images() == NUM_PHOTOS
+
+
+@pytest.mark.parametrize("peer", [pytest.param(COLMAP, marks=needs_colmap, id="on PATH"), *PEERS])
+def test_a_database_stays_its_creators(photos, peer):  # noqa: F811
+    benchmark = Path(__file__).parents[2] / "benchmarks/compat_versions.py"
+    result = subprocess.run([sys.executable, benchmark, photos, peer], capture_output=True, text=True)
+    assert f"unchanged | {NUM_PHOTOS} of {NUM_PHOTOS}" in result.stdout, result.stderr
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_every_flag_of_a_real_colmap_is_known(program):
+    commands = set(read_help(program).split())
+    for name in commands & {*MATCHERS, *STANDINS}:
+        if name in MATCHERS:
+            known = MATCHERS[name].flags
+        else:
+            with pytest.raises(HelpRequested) as request:
+                run_standin(name, ["-h"])
+            (known,) = request.value.args
+        flags = set(re.findall(r"^ +--([\w.]+) arg", read_help(program, name), re.MULTILINE)) - {
+            "project_path"
+        }
+        assert len(read_flags([f"--{flag}=0" for flag in flags], known)) == len(flags) > 3
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_real_project_file_is_read(tmp_path, program):
+    subprocess.run([program, "project_generator", "--output_path", tmp_path / "p.ini"], check=True)
+    for matcher in MATCHERS.values():
+        settings = read_flags(["--project_path", str(tmp_path / "p.ini")], matcher.flags)
+        assert to_options(settings) == {"guided_matching": True}  # the generator's quality is high
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_either_spelling_becomes_the_programs_own(program):
+    old = adapt_arguments(program, "mapper", ["--Mapper.ba_global_images_ratio=2", "--random_seed", "1"])
+    new = adapt_arguments(
+        program, "mapper", ["--Mapper.ba_global_frames_ratio=2", "--default_random_seed", "1"]
+    )
+    assert old == new
+    assert all(f"{word.partition('=')[0]} arg" in read_help(program, "mapper") for word in old[:2])
+
+
+def test_arguments_and_the_exit_code_pass_through(tmp_path, command):
+    real = script(tmp_path / "bin", 'printf "[%s]" "$@"; exit 42')
+    result = command("stereo_fusion", "--a", "b c", "--", "-h", "", "--plugin=$x", env=on_path(real))
+    assert (result.returncode, result.stdout) == (42, "[stereo_fusion][--a][b c][--][-h][][--plugin=$x]")
+
+
+def test_shims_and_wrappers_never_recurse(tmp_path, shim):
+    second = shutil.copytree(shim, tmp_path / "second")
+    wrapper = script(tmp_path / "wrapper", f'exec {shlex.quote(sys.executable)} -m colmap_plugins "$@"')
+    real = script(tmp_path / "real", "echo real")
+
+    def run(*folders):
+        words = [shim / "colmap", "gui"]
+        return subprocess.run(words, env=on_path(*folders), capture_output=True, text=True, timeout=60)
+
+    assert run(shim, wrapper, second, wrapper, real).stdout == "real\n"
+    assert "no colmap is on PATH" in run(shim, wrapper, second).stderr
+
+
+def test_the_shim_replaces_nothing(tmp_path, command):
+    real = script(tmp_path / "bin", "echo real")
+    assert "--overwrite" in command("shim", real).stderr
+    assert "echo real" in (real / "colmap").read_text()
+
+
+def test_help_starts_with_the_version_that_wrappers_parse(tmp_path, command):
+    real = script(tmp_path / "bin", "echo 'COLMAP 3.9.1 -- Structure-from-Motion'; echo; echo Usage")
+    for folder, version in (real, "3.9.1"), (tmp_path, pycolmap.__version__):
+        result = command("-h", env=on_path(folder))
+        assert (result.returncode, result.stdout.split(" ")[:2]) == (0, ["COLMAP", version])
+
+
+def test_neural_matchers_go_to_colmap_or_are_refused(tmp_path, database, command):
+    real = script(tmp_path / "bin", 'echo "$@"')
+    words = "exhaustive_matcher", "--database_path", str(database), "--FeatureMatching.type", "SIFT_LIGHTGLUE"
+    assert command(*words, env=on_path(real)).stdout.split() == list(words)
+    for result in command(*words, env=on_path(tmp_path)), command(*words, "--seed", 1, env=on_path(real)):
+        assert result.returncode == 1
+        assert "SIFT_LIGHTGLUE is a neural matcher" in result.stderr
+
+
+@pytest.mark.parametrize("layout", synthetic.LAYOUTS[:-1])
+def test_pycolmap_never_opens_an_older_database(tmp_path, layout):
+    path = synthetic.write_database(tmp_path / "d.db", synthetic.orbit(2), layout=layout)
+    before = path.read_bytes()
+    with readable_by_pycolmap(path) as copy:
+        assert copy != path
+        assert synthetic.query(copy, "SELECT count(*) FROM images") == [(2,)]
+    with pytest.raises(cp.DatabaseError, match=r"older than 4\.2"):
+        run_standin("feature_extractor", [f"--database_path={path}", f"--image_path={tmp_path}"])
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_pycolmap_maps_a_copy_of_an_older_database_and_continues_the_model(tmp_path):
+    path = synthetic.write_database(tmp_path / "d.db", synthetic.orbit(4, 300), layout="3.8", calibrated=True)
+    cp.match(path)
+    before = path.read_bytes()
+    (tmp_path / "three.txt").write_text("0000.jpg\r\n0002.jpg\r\n0003.jpg\r\n")
+    (tmp_path / "more").mkdir()
+    shared = [f"--database_path={path}", f"--image_path={tmp_path}", "--Mapper.extract_colors=0"]
+    run_standin(
+        "mapper", [*shared, f"--output_path={tmp_path}", f"--image_list_path={tmp_path / 'three.txt'}"]
+    )
+    run_standin("mapper", [*shared, f"--input_path={tmp_path / '0'}", f"--output_path={tmp_path / 'more'}"])
+    assert [pycolmap.Reconstruction(tmp_path / name).num_reg_images() for name in ("0", "more")] == [3, 4]
+    assert path.read_bytes() == before
+    flags = [f"--input_path={tmp_path / 'more'}", f"--output_path={tmp_path / 'points.ply'}"]
+    run_standin("model_converter", [*flags, "--output_type=PLY"])
+    assert (tmp_path / "points.ply").read_bytes().startswith(b"ply")
+    with pytest.raises(cp.InputError, match="NVM needs COLMAP itself"):
+        run_standin("model_converter", [*flags, "--output_type=NVM"])
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [
+        ("mapper", "--database_path={0}/database.db --image_path={0} --output_path={0}", "made no model"),
+        ("mapper", "--database_path={0}/missing.db --image_path={0} --output_path={0}", "does not exist"),
+        ("mapper", "--Mapper.init_min_tri_angel=4", "did you mean 'Mapper.init_min_tri_angle'"),
+        ("bundle_adjuster", "--input_path={0} --output_path={0}", "holds no COLMAP model"),
+        ("feature_extractor", "--FeatureExtraction.type=ALIKED_N32", "needs COLMAP itself"),
+        ("feature_extractor", "--database_path={0}/new.db --image_path={0}/no", "not an existing folder"),
+    ],
+)
+def test_pycolmaps_commands_explain_their_failures(database, name, flags, message):
+    with pytest.raises(cp.ColmapPluginsError, match=message):
+        run_standin(name, [flag.format(database.parent) for flag in flags.split()])
