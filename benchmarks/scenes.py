@@ -47,6 +47,25 @@ class Scenes:
                 pycolmap.extract_features(scratch, self.root / name / "images", camera_mode=mode)
         return path
 
+    def matched_by_stock(self, name):
+        """All pairs, or only those known to link if the scene lists them in stock-edges.txt."""
+        if not (path := self.work / f"stock-{name}.db").exists():
+            with replacing(path) as scratch:
+                shutil.copy(self.features(name), scratch)
+                if (edges := self.root / name / "stock-edges.txt").exists():
+                    lines = (line.rsplit(maxsplit=1)[0] for line in edges.read_text().splitlines())
+                    (pairs := scratch.with_name("pairs.txt")).write_text("\n".join(lines))
+                    pycolmap.match_image_pairs(scratch, pairing_options={"match_list_path": pairs})
+                else:
+                    pycolmap.match_exhaustive(scratch)
+        return path
+
+    def matched_by_us(self, name):
+        if not (path := self.work / f"ours-{name}.db").exists():
+            with replacing(path) as scratch:
+                cp.match(shutil.copy(self.features(name), scratch), progress=False)
+        return path
+
     def photos(self, *names):
         """(scene, image) for each image of these scenes, or of all, in name order."""
         found = []

@@ -1,7 +1,6 @@
 """Judging matches, and the models built from them, against known poses."""
 
 import tempfile
-from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,15 +60,22 @@ def score_model(path, images, poses=None, *, seed=0, names=None):
         database.connection.copy_to(Path(folder, "copy.db"))
         options = {"random_seed": seed, "extract_colors": False}
         models = pycolmap.incremental_mapping(Path(folder, "copy.db"), images, folder, options)
-        priors = dict(zip(database.images, Positions.of(database.images.values()).in_metres(), strict=True))
     model = max(models.values(), key=lambda model: model.num_reg_images())
+    return {"models": len(models)} | describe_model(model, path, poses, names)
+
+
+def describe_model(model, database, poses=None, names=None):
+    """`points` counts those with three observations or more, and `all_points` the others too."""
+    with Database(database) as opened:
+        priors = dict(zip(opened.images, Positions.of(opened.images.values()).in_metres(), strict=True))
     posed = [image for image in model.images.values() if image.has_pose]
     tracks = [length for point in model.points3D.values() if (length := point.track.length()) >= 3]
     score = {
-        "models": len(models),
         "registered": len(posed),
         "points": len(tracks),
         "observations": sum(tracks),
+        "all_points": model.num_points3D(),
+        "error": model.compute_mean_reprojection_error(),
     }
     located = [image for image in posed if np.isfinite(priors[image.image_id]).all()]
     if len(located) >= 3:
@@ -82,19 +88,19 @@ def score_model(path, images, poses=None, *, seed=0, names=None):
         found = {
             Path((names or {}).get(image.name, image.name)).name: image.cam_from_world() for image in posed
         }
-        errors = np.array([_pair_error(found, poses, *pair) for pair in combinations(poses, 2)])
-        score["auc_5"] = float(np.maximum(0, 1 - errors / 5).mean())
+        score["auc_5"] = auc_5(found, {name: pose.cam_from_world for name, pose in poses.items()})
     return score
 
 
-def _pair_error(found, poses, first, second):
-    """The larger of the errors in relative rotation and in the direction of travel, in degrees."""
-    if first not in found or second not in found:
-        return np.inf
-    motion = found[second] * found[first].inverse()
-    expected = poses[second].cam_from_world * poses[first].cam_from_world.inverse()
-    directions = [
-        pose.translation / (np.linalg.norm(pose.translation) + 1e-30) for pose in (motion, expected)
-    ]
-    bearing = np.arccos(np.clip(np.dot(*directions), -1, 1))
-    return np.degrees(max(motion.rotation.angle_to(expected.rotation), bearing))
+def auc_5(found, true):
+    """Over all pairs of the true poses, by the larger of the errors in rotation and in direction."""
+    unknown, (first, second) = np.full((3, 4), np.nan), np.triu_indices(len(true), 1)
+    motions = []
+    for poses in found, true:
+        matrices = np.array([poses[name].matrix() if name in poses else unknown for name in true])
+        turns = matrices[second, :, :3] @ matrices[first, :, :3].transpose(0, 2, 1)
+        steps = matrices[second, :, 3] - np.einsum("nij,nj->ni", turns, matrices[first, :, 3])
+        motions.append((turns, steps / (np.linalg.norm(steps, axis=1, keepdims=True) + 1e-30)))
+    (turns1, steps1), (turns2, steps2) = motions
+    cosines = np.minimum((np.einsum("nij,nij->n", turns1, turns2) - 1) / 2, (steps1 * steps2).sum(axis=1))
+    return float(np.nan_to_num(np.maximum(0, 1 - np.degrees(np.arccos(cosines.clip(-1, 1))) / 5)).mean())

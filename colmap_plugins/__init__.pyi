@@ -5,6 +5,7 @@ from .cli.colmap.functions import match_sequential as match_sequential
 from .cli.colmap.functions import match_spatial as match_spatial
 from .cli.colmap.functions import match_vocabtree as match_vocabtree
 from .cli.colmap.functions import verify_matches as verify_matches
+from .cli.colmap.mapper import incremental_mapping as incremental_mapping
 from .errors import ColmapPluginsError as ColmapPluginsError
 from .errors import DatabaseError as DatabaseError
 from .errors import InputError as InputError

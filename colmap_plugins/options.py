@@ -22,7 +22,7 @@ REFINERS = ("auto", "rrwm", "rrwhm", "none")
 PRUNERS = ("auto", "learned", "none")
 DEFAULT_BUDGET = 20.0  # pairs for each image: half to find the components, half to make them firm
 EXTRACTORS = ("auto", "colmap")
-MAPPERS = ("auto", "colmap")
+MAPPERS = ("auto", "fast", "colmap")
 DEFAULT_CAMERA_MODEL = "SIMPLE_RADIAL"
 
 
@@ -75,7 +75,7 @@ class ExtractOptions(Options):
     max_image_size: int = _number(3200, 1)
     masks: str | os.PathLike | None = None
     camera_mask: str | os.PathLike | None = None
-    colmap_options: Mapping[str, Any] | None = None  # further fields of pycolmap.FeatureExtractionOptions
+    extractor_options: Mapping[str, Any] | None = None  # further fields of pycolmap.FeatureExtractionOptions
 
     # Cameras. Unless told otherwise, photos share one if their EXIF names the same camera and lens.
     camera_model: str = DEFAULT_CAMERA_MODEL
@@ -188,6 +188,10 @@ class MapOptions(Options):
     mapper: str = _choice(MAPPERS)
     remove_lookalikes: bool = False
     min_num_inliers: int = _number(15, 0)
+    ignore_watermarks: bool = True
+    refine_principal_point: bool = True  # where the data pins it down
+    share_cameras: bool = True  # where the data agrees
+    mapper_options: Mapping[str, Any] | None = None  # further fields of pycolmap.IncrementalPipelineOptions
 
 
 def distribute(values: Mapping[str, Any], kinds: Sequence[type[Options]]) -> list[Options]:

@@ -78,6 +78,8 @@ class ModelVerdict:
     path: str
     num_images: int
     num_points: int
+    num_shared: int = 0  # images that were given the camera of another
+    principal_points: dict[int, list[float]] = field(default_factory=dict)  # those that moved, by camera id
 
 
 @dataclass
@@ -99,6 +101,15 @@ class MapSummary:
         for model in self.models:
             share = f"{model.num_images:,} of {self.num_images:,} images"
             lines.append(f"Model {model.path}: {share}, {model.num_points:,} points.")
+        if num_shared := sum(model.num_shared for model in self.models):
+            lines.append(
+                f"{num_shared:,} photos without a focal length turned out to share another's camera."
+            )
+        if any(model.principal_points for model in self.models):
+            lines.append(
+                "The principal point was refined, which makes the poses more accurate. Some splat trainers "
+                "ignore it; --set refine_principal_point=false keeps it central."
+            )
         if not self.models:
             lines.append(
                 "Stopped before a model was built." if self.cancelled else "No model could be built."

@@ -131,6 +131,10 @@ class ViewGraph:
         bounds = [*np.flatnonzero(np.diff(numbers, prepend=-1)), len(self)]
         return (self._take(slice(*ends)) for ends in itertools.pairwise(bounds))
 
+    def strongest_first(self) -> ViewGraph:
+        """The same pairs, in the order of their inlier counts."""
+        return self._take(np.argsort(-self.num_inliers, kind="stable"))
+
     def geometries(self) -> Iterator[TwoViewGeometry]:
         """Each pair's, with the inliers that it still has. That of a damaged pair is empty."""
         for pair in self.pairs.tolist():

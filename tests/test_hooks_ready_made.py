@@ -133,5 +133,7 @@ def test_global_mapper(database, tmp_path, has_prior):
     synthetic.query(database, "UPDATE cameras SET prior_focal_length = ?", [has_prior])
     cp.match(database)
     before, plugins = database.read_bytes(), [HOOKS / "global_mapper.py"]
-    summary = cp.map_images(database, tmp_path / "sparse", plugins=plugins, disable_plugins=["colmap-mapper"])
+    summary = cp.map_images(
+        database, tmp_path / "sparse", plugins=plugins, disable_plugins=["mapper", "colmap-mapper"]
+    )
     assert [model.num_images for model in summary.models] == [6] and database.read_bytes() == before

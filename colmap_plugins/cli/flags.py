@@ -41,7 +41,9 @@ _EXTRACTION = (
     ),
 )
 _MAPPING = (
-    click.option("--mapper", type=click.Choice(MAPPERS), help="colmap is COLMAP's incremental mapper."),
+    click.option(
+        "--mapper", type=click.Choice(MAPPERS), help="fast is ours, and the default; colmap is COLMAP's."
+    ),
     click.option(
         "--remove-lookalikes/--keep-lookalikes",
         default=None,

@@ -55,9 +55,9 @@ def colmap_settings(options: ExtractOptions) -> Any:
     """A `pycolmap.FeatureExtractionOptions`."""
     settings = pycolmap.FeatureExtractionOptions(num_threads=options.num_threads, use_gpu=has_gpu())
     try:
-        settings.mergedict(dict(options.colmap_options or {}))
+        settings.mergedict(dict(options.extractor_options or {}))
     except (AttributeError, TypeError, ValueError) as error:
-        raise InputError(f"colmap_options: {error}") from error
+        raise InputError(f"extractor_options: {error}") from error
     settings.sift.max_num_features, settings.max_image_size = options.max_num_features, options.max_image_size
     if not settings.check():
         raise InputError("COLMAP refuses the extraction options, for the reason above")

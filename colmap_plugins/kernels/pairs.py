@@ -39,7 +39,10 @@ class ImageRows:
 
 
 def merge_components(labels: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Labels after adding (E, 2) edges. A label is its component's least node, so start from `arange`."""
+    """Labels after adding (E, 2) edges. A label is its component's least node, so start from `arange`.
+
+    Importing SciPy's would add a fifth to a whole `match` of thirty photos.
+    """
     labels = labels.copy()
     while len(edges := np.sort(labels[edges], axis=1)) and (edges[:, 0] != edges[:, 1]).any():
         edges = edges[edges[:, 0] != edges[:, 1]]

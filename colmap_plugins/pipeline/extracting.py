@@ -19,11 +19,11 @@ from colmap_plugins.formats.names import folder_of, printable
 from colmap_plugins.formats.photos import find_mask
 from colmap_plugins.formats.pixels import Header, Photo, is_unmasked, read_mask
 from colmap_plugins.kernels.cameras import from_pycolmap
+from colmap_plugins.machine import POLL_SECONDS
 from colmap_plugins.options import ExtractOptions, did_you_mean
 from colmap_plugins.pipeline.pipeline import Pipeline
 from colmap_plugins.pipeline.plugins.calling import Hooks
 from colmap_plugins.pipeline.plugins.checks import check_features
-from colmap_plugins.pipeline.workers.dispatch import POLL_SECONDS
 from colmap_plugins.types import Camera, CoordinateSystem, Features, Image
 
 _PHOTOS_PER_THREAD = 4  # read ahead, so that one slow photo idles no other thread

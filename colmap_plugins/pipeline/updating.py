@@ -88,7 +88,7 @@ class Update:
         options, earlier = self._options, {source.name: source for source in self._record.sources}
         extractors = [each.plugin for each in self._pipeline.hooks["extract_features"] if not each.is_trusted]
         features: list = [options.max_num_features, options.max_image_size, options.extractor, extractors]
-        features.append(repr(options.colmap_options))
+        features.append(repr(options.extractor_options))
         camera: list = [options.camera_model.upper(), options.single_camera, options.single_camera_per_folder]
         camera += [
             options.single_camera_per_image,

@@ -78,7 +78,7 @@ def run(
         if not pipeline.was_cancelled:
             result.matching = match_database(pipeline, database)
         if not pipeline.was_cancelled:
-            result.mapping = map_database(pipeline, database, sparse, photos.left_out, write_pruned)
+            result.mapping = map_database(pipeline, database, sparse, photos.left_out, write_pruned)[0]
         result.models, result.cancelled = result.mapping.models, pipeline.was_cancelled
         if not result.cancelled:
             with pipeline.stage("report"):

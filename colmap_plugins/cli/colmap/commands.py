@@ -1,4 +1,4 @@
-"""COLMAP's own commands: we run the matchers, and hand the rest to COLMAP or pycolmap."""
+"""COLMAP's own commands: we run the matchers and the mapper, and hand the rest to COLMAP or pycolmap."""
 
 import difflib
 import importlib.metadata
@@ -37,8 +37,9 @@ class ColmapGroup(click.Group):
         super().format_help(ctx, formatter)
         with formatter.section("COLMAP's commands"):
             rows = [(name, matcher.description) for name, matcher in MATCHERS.items()]
-            others = f"Runs on the colmap on PATH. Without one, {', '.join(_STANDINS)} run on pycolmap."
-            formatter.write_dl([*rows, ("any other", others)])
+            standins = ", ".join(name for name in _STANDINS if name != "mapper")
+            others = f"Runs on the colmap on PATH. Without one, {standins} run on pycolmap."
+            formatter.write_dl([*rows, ("mapper", "Build models."), ("any other", others)])
 
 
 def _version_banner() -> str:
@@ -87,7 +88,8 @@ class _ForwardedCommand(click.Command):
 
     def invoke(self, ctx: click.Context) -> None:
         name = str(self.name)
-        if colmap := find_colmap():
+        colmap = find_colmap()
+        if colmap and name != "mapper":
             hand_over(colmap, name, ctx.args)
         if name not in _STANDINS:
             advice = did_you_mean(name, [*MATCHERS, *_STANDINS])
@@ -96,6 +98,9 @@ class _ForwardedCommand(click.Command):
 
         try:
             run_standin(name, ctx.args)
+        except NeedsColmap as error:
+            click.echo(f"{error}: handing over to {colmap}.", err=True)
+            hand_over(str(colmap), name, ctx.args)
         except HelpRequested as request:
             click.echo(f"{_version_banner()}\n\n{_list_flags(request.args[0])}".replace("\b\n", ""))
 

@@ -1,5 +1,6 @@
 """COLMAP's matcher commands. The command line and pycolmap's functions both come through here."""
 
+import dataclasses
 import logging
 import os
 import re
@@ -11,8 +12,9 @@ import click
 
 from colmap_plugins.cli.colmap.spellings import LOG_FLAGS, Setting, require
 from colmap_plugins.cli.colmap.table import MATCHER_TYPE, TABLE, to_options
-from colmap_plugins.cli.flags import matching_flags, to_arguments
+from colmap_plugins.cli.flags import stage_flags, to_arguments
 from colmap_plugins.errors import InputError
+from colmap_plugins.options import MapOptions, MatchOptions, Options
 from colmap_plugins.pipeline.plugins.loading import as_list
 
 if TYPE_CHECKING:
@@ -65,18 +67,15 @@ MATCHERS = {
 
 
 def run_matcher(command: str, settings: Mapping[str, Setting], own: Mapping[str, Any]) -> "Summary":
-    """Run a command. Our own arguments override the environment's, which override COLMAP's settings."""
+    """Run a command, with COLMAP's settings and our own arguments."""
     settings = dict(settings)
     database = require(settings, "database_path")
     implied = MATCHERS[command].options
-    from_colmap, from_environment = to_options(settings), environment_arguments()
+    if "pairs" not in implied and "pairs" in own:
+        raise InputError(f"{command} takes its pairs from its input, so it has no option pairs")
+    arguments = with_environment(MatchOptions, implied | to_options(settings), own)
     if "pairs" not in implied:
-        if "pairs" in own:
-            raise InputError(f"{command} takes its pairs from its input, so it has no option pairs")
-        from_environment.pop("pairs", None)
-    arguments = implied | from_colmap | from_environment | dict(own)
-    for name in ("plugins", "disable_plugins"):
-        arguments[name] = [*as_list(own.get(name, ())), *from_environment.get(name, ())]
+        arguments.pop("pairs", None)
 
     # Imported last, so that a bad flag fails at once.
     from colmap_plugins.cli.colmap import jobs
@@ -89,12 +88,26 @@ def run_matcher(command: str, settings: Mapping[str, Setting], own: Mapping[str,
     return jobs.match_pairs(database, **arguments)
 
 
+def with_environment(
+    stage: type[Options], from_colmap: Mapping[str, Any], own: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A stage's keyword arguments. Ours override the environment's, and those COLMAP's. Plugins add up."""
+    given = environment_arguments()
+    names = {option.name for option in dataclasses.fields(stage)} | (
+        {"scheduler"} if stage is MatchOptions else set()
+    )
+    arguments = {**from_colmap, **{name: value for name, value in given.items() if name in names}, **own}
+    for name in ("plugins", "disable_plugins"):
+        arguments[name] = [*as_list(own.get(name, ())), *given.get(name, ())]
+    return arguments
+
+
 def environment_arguments() -> dict[str, Any]:
-    """The keyword arguments of `match` that the environment gives as flags."""
+    """The keyword arguments, of any stage, that the environment gives as flags."""
     if not (text := os.environ.get(FLAGS_VARIABLE, "").strip()):
         return {}
     logger.warning("%s: %s", FLAGS_VARIABLE, text)
-    parser = click.command(add_help_option=False)(matching_flags(lambda: None))
+    parser = click.command(add_help_option=False)(stage_flags(MatchOptions, MapOptions)(lambda: None))
     try:
         return to_arguments(parser.make_context(FLAGS_VARIABLE, _split_flags(text)).params)
     except click.ClickException as error:

@@ -1,4 +1,4 @@
-"""COLMAP's commands around matching, run on pycolmap where no COLMAP is installed.
+"""COLMAP's commands around matching, run on pycolmap where no COLMAP is installed, and our `mapper`.
 
 Like COLMAP's, they replace their outputs without asking, since scripts adjust a model in place. They do
 so only once the new ones are whole.
@@ -12,13 +12,15 @@ from typing import Any
 
 import pycolmap
 
+from colmap_plugins.cli.colmap.executable import find_colmap, read_help
+from colmap_plugins.cli.colmap.mapper import incremental_mapping
 from colmap_plugins.cli.colmap.spellings import LOG_FLAGS, Setting, read_flags, require
+from colmap_plugins.cli.colmap.table import NeedsColmap
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database import Database
 from colmap_plugins.formats.database.layouts import (
     check_writable_by_pycolmap,
     create_database,
-    readable_by_pycolmap,
 )
 from colmap_plugins.formats.database.photos import PhotoTables
 from colmap_plugins.formats.lists import ListFile, read_image_list
@@ -123,7 +125,7 @@ def _extract_options(camera_mode: Any, reader: Any, extraction: Any) -> dict[str
         "max_num_features": extraction.sift.max_num_features,
         "max_image_size": extraction.eff_max_image_size(),
         "threads": extraction.num_threads if extraction.num_threads > 0 else None,
-        "colmap_options": extraction.todict(),
+        "extractor_options": extraction.todict(),
     }
 
 
@@ -150,29 +152,30 @@ def mapper(arguments: Sequence[str]) -> None:
     fields["Mapper.ba_global_ignore_redundant_points3D_min_coverage_gain"] = coverage_gain
     lists = ("Mapper.image_list_path", "Mapper.constant_rig_list_path", "Mapper.constant_camera_list_path")
     paths = ("database_path", "image_path", "input_path", "output_path")
-    settings = _apply(arguments, fields, (*paths, *lists), ignored=_REMOVED_MAPPER_FLAGS)
-    # Scripts often ask for 16 threads, and Ceres is many times slower with more than there are processors.
-    options.num_threads = min(options.num_threads, available_processors())
+    try:
+        settings = _apply(arguments, fields, (*paths, *lists), ignored=_REMOVED_MAPPER_FLAGS)
+    except InputError as error:  # the flag may be one that only that COLMAP has
+        raise NeedsColmap(str(error)) if find_colmap() else error from None
     options.constant_rigs, options.constant_cameras = (_listed_ids(settings, flag) for flag in lists[1:])
     images, output = _folder(settings, "image_path"), _folder(settings, "output_path")
     with Database(require(settings, "database_path")) as opened:
         names = [image.file_name for image in opened.images.values()]
-    options.image_names = [*map(os.fsencode, _listed_images(settings, lists[0], names, "the database"))]
-    if not options.check():
-        raise InputError("COLMAP refuses the mapper's options, for the reason above")
-    start = (
-        _folder(settings, "input_path") if "input_path" in settings and settings["input_path"].text else ""
-    )
-    if start:
-        read_model(Path(start))  # pycolmap would read a damaged one as it is
-    with readable_by_pycolmap(opened.path) as database, scratch_folder(output) as scratch:
-        (whole := scratch / "whole").mkdir()
-        models = pycolmap.incremental_mapping(database, images, scratch, options, start)
-        for number, model in [*models.items()][: 1 if start else None]:
-            # COLMAP writes a continued model into the output itself.
-            (folder := whole if start else whole / str(number)).mkdir(exist_ok=True)
-            model.write(folder)
-        replace_models(output, whole)
+    listed = _listed_images(settings, lists[0], names, "the database")
+    if "default_random_seed" in settings and options.random_seed < 0:
+        options.random_seed = settings["default_random_seed"].read_as(int)
+    given = options.todict() | {"image_names": [*map(os.fsencode, listed)]}
+    if "input_path" in settings and settings["input_path"].text:
+        with scratch_folder(output) as scratch:  # COLMAP writes a continued model into the output itself
+            models = incremental_mapping(opened.path, images, scratch, given, _folder(settings, "input_path"))
+            if folders := [output] if models else []:
+                replace_models(output, scratch / "0")
+    else:
+        models = incremental_mapping(opened.path, images, output, given)
+        folders = [output / str(number) for number in models]
+    if (colmap := find_colmap()) and "rig_configurator" not in read_help(colmap):
+        # Before 3.12 COLMAP changes a model without rigs and frames, whose stale poses newer ones would read.
+        for path in (file for folder in folders for file in model_files(folder)[3:]):
+            path.unlink()
     if not models:
         raise InputError("the mapper made no model; `colmap-plugins report` shows how the images are linked")
 

@@ -22,7 +22,7 @@ Layout = Mapping[str, set[str]]  # the columns of each table
 Prior = tuple[tuple[float, float, float] | None, CoordinateSystem]
 _NO_PRIOR: Prior = (None, CoordinateSystem.UNKNOWN)
 Rig = dict[int, np.ndarray | None]
-_IDENTITY = np.array([1.0, 0, 0, 0, 0, 0, 0])
+IDENTITY = np.array([1.0, 0, 0, 0, 0, 0, 0])
 
 
 def read_images(connection: Connection, layout: Layout, folder: Path | None) -> dict[int, Image]:
@@ -123,7 +123,7 @@ def read_rigs(connection: Connection, layout: Layout) -> dict[int, Rig]:
         return {}
     query = connection.query
     rigs: dict[int, Rig] = {
-        rig_id: {sensor_id: _IDENTITY} if sensor_type == CAMERA_SENSOR else {}
+        rig_id: {sensor_id: IDENTITY} if sensor_type == CAMERA_SENSOR else {}
         for rig_id, sensor_id, sensor_type in query("SELECT rig_id, ref_sensor_id, ref_sensor_type FROM rigs")
     }
     sql = "SELECT rig_id, sensor_id, sensor_from_rig FROM rig_sensors WHERE sensor_type = ?"

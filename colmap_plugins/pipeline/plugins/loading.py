@@ -30,7 +30,8 @@ BUILTINS: dict[type[Options], dict[str, str]] = {
     },
     MapOptions: {
         "lookalikes": "colmap_plugins.lookalikes.plugin:LookalikeFilter",
-        "colmap-mapper": "colmap_plugins.mapping.plugin:ColmapMapper",
+        "mapper": "colmap_plugins.mapping.plugin:FastMapper",
+        "colmap-mapper": "colmap_plugins.mapping.stock:ColmapMapper",
     },
 }
 

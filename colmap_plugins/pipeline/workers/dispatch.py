@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Protocol
 
+from colmap_plugins.machine import POLL_SECONDS
 from colmap_plugins.pipeline.workers.memory import footprint
 from colmap_plugins.pipeline.workers.worker import Job, Worker
 from colmap_plugins.types import Features, PairResult
 
-POLL_SECONDS = 0.2  # between looks at whether to cancel, which then feels immediate
 _CHUNKS_PER_SLOT = 2  # one running and one waiting, so that no slot idles
 
 

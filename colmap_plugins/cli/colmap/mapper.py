@@ -1,0 +1,89 @@
+"""COLMAP's `mapper` and pycolmap's `incremental_mapping`, on our mapper but with COLMAP's defaults."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pycolmap
+
+from colmap_plugins.cli.colmap.matchers import with_environment
+from colmap_plugins.errors import InputError
+from colmap_plugins.formats.database.layouts import readable_by_pycolmap
+from colmap_plugins.formats.models import read_model, replace_models
+from colmap_plugins.formats.sparse import SparseFolder
+from colmap_plugins.machine import available_processors
+from colmap_plugins.mapping.settings import parse_settings
+from colmap_plugins.options import MapOptions
+from colmap_plugins.outputs import scratch_folder
+from colmap_plugins.pipeline.mapping import map_database
+from colmap_plugins.pipeline.pipeline import Pipeline
+
+logger = logging.getLogger(__name__)
+PathArgument = os.PathLike | str | bytes
+
+
+def incremental_mapping(
+    database_path: PathArgument,
+    image_path: PathArgument,
+    output_path: PathArgument,
+    options: Any = None,
+    input_path: PathArgument = "",
+    initial_image_pair_callback: Callable[[], None] | None = None,
+    next_image_callback: Callable[[], None] | None = None,
+    cancellation_token: Any = None,
+    **own: Any,
+) -> dict[int, Any]:
+    """The models, the largest first, which are also written to `output_path`/0 and so on.
+
+    Further keyword arguments are those of `map_images`, and override the others.
+    """
+    database, images, output = (Path(os.fsdecode(path)) for path in (database_path, image_path, output_path))
+    if not database.exists():
+        raise InputError(f"{database} does not exist")  # a ValueError, as pycolmap's is
+    settings = parse_settings(options)
+    if input_path and Path(os.fsdecode(input_path)) != Path():
+        logger.warning("Handing over to COLMAP's mapper, which is slower, to continue a model.")
+        callbacks = initial_image_pair_callback, next_image_callback, cancellation_token
+        return _continue(database, images, output, settings, Path(os.fsdecode(input_path)), *callbacks)
+    listed = (
+        options.get("image_names", ()) if isinstance(options, dict) else settings.image_names
+    )  # maybe not UTF-8
+    names, settings.image_names = set(map(os.fsdecode, listed)), []
+    arguments = {
+        "images": images,
+        "seed": max(settings.random_seed, 0),
+        "threads": settings.num_threads if settings.num_threads > 0 else None,
+        "min_num_inliers": settings.min_num_matches,
+        "ignore_watermarks": settings.ignore_watermarks,
+        "refine_principal_point": False,
+        "share_cameras": False,
+        "mapper_options": settings.todict(),
+        "is_cancelled": lambda: cancellation_token is not None and cancellation_token.is_cancelled,
+    }
+    num_heard = 0
+
+    def on_progress(num_registered: int) -> None:
+        nonlocal num_heard
+        for count in range(max(num_heard, 1) + 1, num_registered + 1):
+            if callback := initial_image_pair_callback if count == 2 else next_image_callback:
+                callback()
+        num_heard = max(num_heard, num_registered)
+
+    with Pipeline(MapOptions, **with_environment(MapOptions, arguments, own)) as pipeline:
+        with pipeline.open(database) as opened:
+            unlisted = {image.file_name for image in opened.images.values()} - names if names else set()
+        sparse = SparseFolder(output, overwrite=True, inputs=[])  # as COLMAP, it replaces without asking
+        return dict(enumerate(map_database(pipeline, database, sparse, unlisted, on_progress=on_progress)[1]))
+
+
+def _continue(
+    database: Path, images: Path, output: Path, settings: Any, start: Path, *callbacks: Any
+) -> dict[int, Any]:
+    read_model(start)  # pycolmap would read a damaged one as it is
+    settings.num_threads = min(settings.num_threads, available_processors())
+    with readable_by_pycolmap(database) as readable, scratch_folder(output) as scratch:
+        models = pycolmap.incremental_mapping(readable, images, scratch, settings, start, *callbacks)
+        replace_models(output, scratch)
+    return models

@@ -1,0 +1,104 @@
+"""From a registered model to its final poses, cameras and points."""
+
+import numpy as np
+
+from colmap_plugins.mapping import calibration
+from colmap_plugins.mapping.loops import propose_closures
+from colmap_plugins.mapping.problem import Problem
+from colmap_plugins.mapping.scene import Points, Scene, Tracks
+from colmap_plugins.mapping.solver import Freedom
+
+_TO_ADJUST = 300  # observations of each image: more than registering needs, to average the noise down
+_MIN_TO_ADJUST = 20_000  # in all: the lens needs as many in a small model as in a large one
+_MAX_CLOSURES = 10  # each costs an adjustment, and brings the ends of other loops nearer too
+_MAX_STRAIN = 1.03  # of the mean error and the observations, which closing a true loop leaves alone
+_MIN_TO_PLACE = 50  # an image that sees fewer of the keyframes' points is adjusted with them
+_MIN_TO_STAY = 6  # three points fix a pose, and leave nothing to check it by
+
+
+class Finisher:
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    def finish(self, scene: Scene) -> tuple[Scene, Points]:
+        """A model's final poses and all its points, without the images that have diverged."""
+        tracks = self._tracks_of(scene)
+        scene = self._refine(scene, tracks)
+        scene = scene.without(self._problem.has_diverged(scene))
+        points = self._problem.triangulate(tracks, scene)
+        frames = self._problem.frames
+        is_held = np.bincount(frames[points.tracks.images], minlength=len(frames))[frames] >= _MIN_TO_STAY
+        return scene.without(~is_held), points.select(is_held[points.tracks.images])
+
+    def _refine(self, scene: Scene, tracks: Tracks) -> Scene:
+        is_keyframe = self._problem.keyframes(tracks, scene.is_registered)
+        quota = max(_TO_ADJUST, _MIN_TO_ADJUST // max(int(is_keyframe.sum()), 1))
+        tracks = tracks.select(self._problem.thin(tracks, quota, is_keyframe))
+        points = self._problem.triangulate(tracks, scene)
+        for _ in range(_MAX_CLOSURES):
+            for proposal in propose_closures(scene, tracks, points):
+                closed = self._adjust_all(*proposal, is_keyframe, calibrate=False)
+                joined = self._problem.triangulate(tracks, closed)
+                # A false loop can be closed too, but only by straining the true matches.
+                strain = (
+                    closed.residuals(joined).mean() / scene.residuals(points).mean()
+                    if len(joined.xyz)
+                    else np.inf
+                )
+                if strain <= _MAX_STRAIN and len(joined.tracks.images) * _MAX_STRAIN >= len(
+                    points.tracks.images
+                ):
+                    scene, points = closed, joined
+                    break
+            else:
+                break
+        return self._adjust_all(scene, points, is_keyframe, calibrate=True)
+
+    def _adjust_all(self, scene: Scene, points: Points, is_keyframe: np.ndarray, *, calibrate: bool) -> Scene:
+        """Adjust the keyframes, with their cameras as far as the data allows, and then the others."""
+        before = scene
+        images, numbers = points.tracks.images, points.tracks.numbers
+        is_fixed = points.tracks.count(is_keyframe[images]) >= 2  # by the keyframes alone
+        is_weak = np.bincount(images[is_fixed[numbers]], minlength=len(is_keyframe)) < _MIN_TO_PLACE
+        is_keyframe = is_keyframe | self._problem.whole_frames(scene.is_registered & is_weak)
+        is_fixed = points.tracks.count(is_keyframe[images]) >= 2
+        if not is_fixed.any():
+            return scene
+        scene, adjusted = self._adjust(scene, points.select(is_keyframe[images]), Freedom())
+        if calibrate and self._problem.options.share_cameras:
+            scene, adjusted = calibration.share_cameras(scene, adjusted, self._problem.initial, self._adjust)
+        if calibrate and self._problem.options.refine_principal_point:
+            scene, adjusted = calibration.free_principal_points(scene, adjusted, self._adjust)
+        points = points._replace(xyz=points.xyz.copy())
+        points.xyz[is_fixed] = adjusted.xyz
+        strides = np.where(
+            is_keyframe, 1, np.maximum(np.bincount(images, minlength=len(is_keyframe)) // _TO_ADJUST, 1)
+        )
+        others = points.select(is_fixed[numbers] & (points.tracks.ranks % strides[images] == 0))
+        if not is_keyframe[others.tracks.images].all():
+            scene = _carry_along(before, scene, others.tracks, is_keyframe)
+            scene = calibration.place_others(scene, others, self._problem.initial, is_keyframe, self._adjust)
+        return scene
+
+    def _tracks_of(self, scene: Scene) -> Tracks:
+        """As in COLMAP, a track that only two images have is left out, unless the model has no more."""
+        is_used = scene.is_registered[self._problem.tracks.images]
+        if self._problem.settings.triangulation.ignore_two_view_tracks and scene.size > 2:
+            is_used &= (self._problem.tracks.lengths > 2)[self._problem.tracks.numbers]
+        return self._problem.tracks.select(is_used)
+
+    def _adjust(self, scene: Scene, points: Points, freedom: Freedom) -> tuple[Scene, Points]:
+        scene, xyz = self._problem.solve("adjust", scene, points, freedom)
+        return scene, points._replace(xyz=xyz)
+
+
+def _carry_along(before: Scene, after: Scene, tracks: Tracks, is_keyframe: np.ndarray) -> Scene:
+    """Move each other image as a keyframe that shares its tracks moved, so that its fit starts nearby."""
+    anchors = np.maximum.reduceat(np.where(is_keyframe[tracks.images], tracks.images, -1), tracks.starts[:-1])
+    poses = after.poses.copy()
+    for row, observations in tracks.by_image.items():
+        if not is_keyframe[row]:
+            anchor = np.bincount(anchors[tracks.numbers[observations]]).argmax()
+            old, new = (np.vstack([scene.poses[anchor], [0, 0, 0, 1]]) for scene in (before, after))
+            poses[row] = before.poses[row] @ np.linalg.solve(old, new)
+    return after._replace(poses=poses)

@@ -1,0 +1,148 @@
+"""Starting and growing models from few tracks. docs/methods/mapping.md explains the steps."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from colmap_plugins.kernels.pairs import merge_components
+from colmap_plugins.mapping.merging import merge
+from colmap_plugins.mapping.problem import TO_REGISTER, Problem
+from colmap_plugins.mapping.scene import Scene, Tracks
+from colmap_plugins.mapping.seeds import find_seeds
+from colmap_plugins.mapping.solver import Start
+
+_TO_START_AGAIN = 5000  # all of any photo that thinning could have starved
+#: Tried in turn on each seed, and then on all pairs.
+_STARTS = Start(1.0, 1.0, False), Start(1.0, 0.5, True), Start(0.5, 0.125, True)
+_LAST_STARTS = Start(1.0, 0.5, True), Start(0.5, 0.125, True), Start(0.25, 0.125, True)
+_MAX_STARTS = 4  # that are grown; a group that none of them spreads through holds no model
+_SEED_FRAMES = 8  # enough to fix the lens, and for a bent model to fit worse than a straight one
+_NUM_RIVALS = 3  # starts from several guessed focal lengths, each of which may be bent and would stay so
+# Frames added with all their tracks, before the cheaper thinned ones take over again.
+_RETRIED_SHARE, _MIN_RETRIED = 0.1, 10
+
+
+class Registration:
+    def __init__(self, problem: Problem, progress: Callable[[int], None]) -> None:
+        self._problem, self._progress = problem, progress
+        self._is_mapped = np.zeros(len(problem.frames), np.bool_)  # by an earlier model
+
+    def run(self) -> list[Scene]:
+        """The models' poses, from the largest group of linked images down."""
+        scenes: list[Scene] = []
+        problem, settings, rows = self._problem, self._problem.settings, np.arange(len(self._is_mapped))
+        is_left, links = ~self._is_mapped, np.r_[problem.pairs, np.c_[rows, problem.frames]]
+        while len(scenes) < (settings.max_num_models if settings.multiple_models else 1) and is_left.any():
+            labels = merge_components(rows, links[is_left[links].all(axis=1)])
+            group = is_left & (labels == np.bincount(labels[is_left]).argmax())
+            # As in COLMAP, only the first model may be small.
+            if group.sum() < (settings.min_model_size if scenes else 2):
+                break
+            if (scene := self._build(group)).size:
+                scenes = self._add(scenes, scene)
+                self._is_mapped = np.any([each.is_registered for each in scenes], axis=0)
+            is_left &= ~(scene.is_registered if self._is_enough(scene, group) else group)
+        scenes.sort(key=lambda scene: -scene.size)
+        return scenes[:1] + [scene for scene in scenes[1:] if scene.size >= settings.min_model_size]
+
+    def _is_enough(self, scene: Scene, group: np.ndarray) -> bool:
+        least = min(self._problem.settings.min_model_size, int(0.8 * group.sum()))  # COLMAP's rule
+        return bool((scene.is_registered & group).sum() >= max(least, 2))
+
+    def _build(self, group: np.ndarray) -> Scene:
+        """A model of these images, from the first start that leads to enough of them."""
+        best, tracks = self._problem.initial, self._problem.tracks_of(group)
+        is_keyframe = self._problem.keyframes(tracks, group)
+        for start in itertools.islice(self._starts(tracks, is_keyframe), _MAX_STARTS) if len(tracks) else ():
+            best = _larger(best, self._grow(start, group, is_keyframe))
+            if self._is_enough(best, group):
+                break
+        return best
+
+    def _starts(self, tracks: Tracks, is_keyframe: np.ndarray) -> Iterator[Scene]:
+        """Small models, the most promising first. One that could not grow comes late."""
+        problem, initial, stunted = self._problem, self._problem.initial, self._problem.initial
+        found = find_seeds(tracks.select(is_keyframe[tracks.images]), initial, problem.frames, TO_REGISTER)
+        full_size = max(min(_SEED_FRAMES, int(0.8 * is_keyframe.sum())), 2)
+        for rule, seeds in zip(_STARTS, itertools.tee(found, len(_STARTS)), strict=True):
+            rivals: list[tuple[float, Scene]] = []
+            for seed in seeds:
+                scene = self._run("start", initial, seed.tracks, seed.pairs, rule, _SEED_FRAMES)
+                cameras = {scene.images[row].camera for row in np.flatnonzero(scene.is_registered)}
+                if scene.size < full_size:
+                    stunted = _larger(stunted, scene)
+                elif sum(not camera.has_prior_focal_length for camera in cameras) < 2:
+                    yield scene
+                else:
+                    rivals.append((self._misfit(scene, seed.tracks), scene))
+                    if len(rivals) == _NUM_RIVALS:
+                        break
+            yield from (scene for _, scene in sorted(rivals, key=lambda rival: rival[0]))
+        if stunted.size > 2:
+            yield stunted
+        everything = tracks.select(problem.thin(tracks, _TO_START_AGAIN, np.ones_like(is_keyframe)))
+        for rule in _LAST_STARTS:
+            if (scene := self._run("start", initial, everything, None, rule, _SEED_FRAMES)).size:
+                yield scene
+        if stunted.size == 2:
+            yield stunted
+
+    def _misfit(self, scene: Scene, tracks: Tracks) -> float:
+        """The mean reprojection error, or infinity if a camera has diverged."""
+        errors = scene.residuals(self._problem.triangulate(tracks, scene))
+        return errors.mean() if len(errors) and not self._problem.has_diverged(scene).any() else np.inf
+
+    def _grow(self, scene: Scene, group: np.ndarray, is_keyframe: np.ndarray) -> Scene:
+        """Add images by few tracks. Where that ends, offer those at the model's rim all of theirs."""
+        problem = self._problem
+        while True:
+            if (group & ~scene.is_registered).any():
+                needy = is_keyframe | scene.is_registered
+                tracks = problem.tracks_of(group | needy)
+                scene = self._resume(scene, tracks.select(problem.thin(tracks, TO_REGISTER, needy)), needy)
+            grown = self._retry_rim(scene)
+            # Images of other models are worth having only until the two have enough in common to be merged.
+            if (
+                grown.size <= scene.size
+                or not (grown.is_registered & ~scene.is_registered & ~self._is_mapped).any()
+            ):
+                return _larger(scene, grown)
+            scene = grown
+
+    def _retry_rim(self, scene: Scene) -> Scene:
+        problem, is_in, is_rim = self._problem, scene.is_registered, np.zeros_like(self._is_mapped)
+        is_rim[problem.pairs[is_in[problem.pairs].any(axis=1)]] = True
+        if not (is_rim := problem.whole_frames(is_rim) & ~is_in).any():
+            return scene
+        tracks = problem.tracks_of(is_in | is_rim)
+        is_wanted = (tracks.count(is_rim[tracks.images]) > 0)[tracks.numbers]
+        tracks = tracks.select(is_wanted | problem.thin(tracks, TO_REGISTER, is_in))
+        limit = len(np.unique(problem.frames[is_in])) + max(_MIN_RETRIED, int(_RETRIED_SHARE * scene.size))
+        return self._resume(scene, tracks, is_in | is_rim, limit)
+
+    def _resume(
+        self, scene: Scene, tracks: Tracks, is_keyframe: np.ndarray, max_frames: int | None = None
+    ) -> Scene:
+        if not len((points := self._problem.triangulate(tracks, scene)).xyz):
+            return scene
+        return self._run("resume", scene, tracks, is_keyframe, points, max_frames)
+
+    def _add(self, scenes: list[Scene], scene: Scene) -> list[Scene]:
+        """The models with a new one, which joins any that it agrees with."""
+        for number, other in enumerate(scenes):
+            if merged := merge(*sorted((other, scene), key=lambda each: -each.size)):
+                return self._add(scenes[:number] + scenes[number + 1 :], merged)
+        return [*scenes, scene]
+
+    def _run(self, *call: Any) -> Scene:
+        self._problem.solve(*call)
+        num_mapped = int((self._is_mapped & ~call[1].is_registered).sum())
+        while not isinstance(result := self._problem.solve("step"), Scene):
+            self._progress(num_mapped + result)
+        return result
+
+
+def _larger(first: Scene, second: Scene) -> Scene:
+    return second if second.size > first.size else first

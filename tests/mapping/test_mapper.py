@@ -1,0 +1,244 @@
+"""Whole models from synthetic captures, through each way in."""
+
+import signal
+import subprocess
+import sys
+import time
+
+import cv2
+import numpy as np
+import psutil
+import pycolmap
+import pytest
+
+import colmap_plugins as cp
+from colmap_plugins.formats.database import Database
+from colmap_plugins.types import PairResult
+
+import synthetic
+from photos import COLMAP, needs_colmap
+from synthetic import FOCAL, HEIGHT, WIDTH, query
+
+
+def linked(path, views, *, layout="4.2", own_cameras=False):
+    """A database with the true matches as inliers."""
+    synthetic.write_database(path, views, layout=layout)
+    if own_cameras:
+        query(
+            path,
+            "INSERT INTO cameras SELECT image_id + 1, model, width, height, params, 0 FROM cameras, images",
+        )
+        query(path, "UPDATE images SET camera_id = image_id + 1")
+        query(path, "DELETE FROM frame_data")
+    with Database(path, write=True) as database:
+        matches = {
+            (a + 1, b + 1): synthetic.true_matches(views[a], views[b])
+            for b in range(len(views))
+            for a in range(b)
+        }
+        geometries = {pair: cp.TwoViewGeometry(cp.Config.CALIBRATED, rows) for pair, rows in matches.items()}
+        database.write_pairs([PairResult(*pair, None, geometry) for pair, geometry in geometries.items()])
+    return path
+
+
+def mapped(database, **options):
+    summary = cp.map_images(database, database.with_name("sparse"), overwrite=True, **options)
+    return summary, pycolmap.Reconstruction(summary.models[0].path)
+
+
+def worst_rotation(model, views):
+    """Degrees, relative to the first view."""
+    found = [model.find_image_with_name(view.name).cam_from_world().rotation for view in views]
+    true = [pycolmap.Rotation3d(view.pose[:, :3]) for view in views]
+    return max(
+        np.degrees((a * found[0].inverse()).angle_to(b * true[0].inverse()))
+        for a, b in zip(found, true, strict=True)
+    )
+
+
+def cloud(count, shift=(0, 0), zooms=(), seed=0):
+    """Views of a deep cloud that fills the frame, from cameras that roll. `zooms` scale the first ones."""
+    rng, views = np.random.default_rng(seed), []
+    points = rng.uniform(-2.5, 2.5, (1500, 3))
+    for index in range(count):
+        center = 6 * np.array([np.sin(0.15 * index), 0.3 * np.sin(index), -np.cos(0.15 * index)])
+        pose = pycolmap.Rotation3d([0, 0, rng.normal(0, 0.4)]).matrix() @ synthetic.look_at(
+            center, rng.normal(0, 0.5, 3)
+        )
+        local = points @ pose[:, :3].T + pose[:, 3]
+        focal = FOCAL * (zooms[index] if index < len(zooms) else 1)
+        xy = (
+            focal * local[:, :2] / local[:, 2:]
+            + [WIDTH / 2, HEIGHT / 2]
+            + shift
+            + rng.normal(0, 0.3, (len(points), 2))
+        )
+        seen = np.flatnonzero(((xy > 0) & (xy < [WIDTH, HEIGHT])).all(axis=1))
+        views.append(synthetic.View(f"{index:04d}.jpg", xy[seen].astype("f4"), None, seen, pose=pose))
+    return views
+
+
+@pytest.fixture
+def small(tmp_path):
+    return linked(tmp_path / "d.db", cloud(6, shift=(12, -9)))
+
+
+def test_a_dense_orbit_gets_all_its_poses_and_points(tmp_path):
+    views = synthetic.orbit(90, 1500, step=4, clutter=5)
+    _, model = mapped(linked(tmp_path / "d.db", views))
+    assert model.num_reg_images() == 90 and worst_rotation(model, views) < 0.2
+    assert 1490 <= model.num_points3D() <= 1510 and model.compute_mean_reprojection_error() < 0.42
+    assert model.compute_num_observations() > 0.99 * sum((view.point_ids >= 0).sum() for view in views)
+
+
+def test_a_photo_that_thinning_starves_is_tried_again(tmp_path):
+    views = cloud(8)
+    rare = views[0].point_ids[np.isin(views[0].point_ids, views[1].point_ids)][-45:]
+    for view in views[2:-1]:  # its few tracks are the shortest, and lie among the others
+        view.point_ids = np.where(np.isin(view.point_ids, rare), -1, view.point_ids)
+    weak = views[-1]
+    weak.point_ids = np.where(np.isin(weak.point_ids, rare), weak.point_ids, -1)
+    junk = np.flatnonzero(weak.point_ids < 0)[:200]  # and its long ones are wrong
+    weak.point_ids[junk] = np.random.default_rng(0).permutation(np.setdiff1d(views[3].point_ids, [-1]))[:200]
+    options = {"mapper": {"abs_pose_min_inlier_ratio": 0.1}}
+    _, model = mapped(linked(tmp_path / "d.db", views), mapper_options=options)
+    assert model.num_reg_images() == 8 and worst_rotation(model, views) < 0.5
+
+
+def test_the_principal_point_moves_only_where_it_is_pinned_down_and_the_summary_says_so(small, tmp_path):
+    views = cloud(6, shift=(12, -9))
+    (summary, model), (_, fixed) = mapped(small), mapped(small, refine_principal_point=False)
+    assert summary.models[0].principal_points[1] == pytest.approx([WIDTH / 2 + 12, HEIGHT / 2 - 9], abs=1.5)
+    assert (
+        "splat trainers" in str(summary) and worst_rotation(model, views) < worst_rotation(fixed, views) / 3
+    )
+    assert not mapped(linked(tmp_path / "centred.db", cloud(6)))[0].models[0].principal_points
+    separate = linked(tmp_path / "separate.db", views, own_cameras=True)
+    assert not mapped(separate, share_cameras=False)[0].models[0].principal_points
+
+
+@pytest.mark.parametrize("count", [9, 40])
+def test_photos_of_one_lens_share_a_camera_and_zoomed_ones_keep_theirs(tmp_path, count):
+    views = cloud(count, shift=(8, 5), zooms=(1.4, 1, 1, 1.04))
+    summary, model = mapped(linked(tmp_path / "d.db", views, own_cameras=True))
+    focals = [model.find_image_with_name(view.name).camera.focal_length / FOCAL for view in views[:4]]
+    assert model.num_cameras() == 3 and focals == pytest.approx([1.4, 1, 1, 1.04], rel=0.01)
+    assert summary.models[0].num_shared == count - 3
+
+
+@pytest.mark.parametrize("layout", synthetic.LAYOUTS)
+def test_one_thread_and_one_seed_give_one_model_from_any_layout(tmp_path, layout):
+    database = linked(tmp_path / "d.db", cloud(4), layout=layout)
+    before, models = database.read_bytes(), []
+    for _ in range(2):
+        mapped(database, threads=1, seed=3)
+        models.append({path.name: path.read_bytes() for path in (tmp_path / "sparse/0").iterdir()})
+    assert models[0] == models[1] and database.read_bytes() == before
+
+
+def test_two_photos_make_a_model(tmp_path):
+    assert mapped(linked(tmp_path / "d.db", cloud(4)[::3]))[1].num_points3D() > 500
+
+
+def test_points_take_their_photos_colours_and_missing_photos_are_named(small, tmp_path, caplog):
+    for number in range(1, 6):
+        cv2.imwrite(
+            tmp_path / f"{number:04d}.jpg", np.full((HEIGHT // 2, WIDTH // 2, 3), (10, 100, 200), "u1")
+        )
+    colors = [point.color for point in mapped(small, images=tmp_path)[1].points3D.values()]
+    assert np.abs(np.array(colors, int) - (200, 100, 10)).max() <= 2 and "such as 0000.jpg" in caplog.text
+
+
+@pytest.mark.parametrize(("inliers", "message"), [(15, "far enough apart"), (5000, "nothing to map")])
+def test_no_baseline_or_no_pair_is_one_line_and_no_model(tmp_path, caplog, inliers, message):
+    views = cloud(1) * 4
+    views = [
+        synthetic.View(f"{k}.jpg", view.keypoints + np.float32(k), None, view.point_ids)
+        for k, view in enumerate(views)
+    ]
+    summary = cp.map_images(linked(tmp_path / "d.db", views), tmp_path / "sparse", min_num_inliers=inliers)
+    assert not summary.models and not (tmp_path / "sparse").exists()
+    assert len(caplog.messages) == 1 and message in caplog.text
+
+
+@pytest.fixture
+def rigged(tmp_path):
+    """A database of a rig of two cameras with position priors, and the true model."""
+    options = pycolmap.SyntheticDatasetOptions(
+        num_rigs=1, num_cameras_per_rig=2, num_frames_per_rig=6, num_points3D=400, prior_position=True
+    )
+    pycolmap.set_random_seed(0)
+    with pycolmap.Database.open(tmp_path / "rig.db") as database:
+        return tmp_path / "rig.db", pycolmap.synthesize_dataset(options, database)
+
+
+def centers(model):
+    return np.array([model.image(image_id).projection_center() for image_id in sorted(model.images)])
+
+
+def test_a_rig_keeps_its_frames_and_its_scale(rigged, caplog):
+    model = mapped(rigged[0])[1]
+    assert (model.num_reg_frames(), model.num_reg_images()) == (6, 12) and "Handing over" not in caplog.text
+    assert pycolmap.estimate_sim3d(centers(model), centers(rigged[1])).scale == pytest.approx(1, rel=0.01)
+
+
+def test_pose_priors_go_to_colmaps_mapper_with_one_notice(rigged, tmp_path, caplog):
+    models = cp.incremental_mapping(rigged[0], tmp_path, tmp_path / "out", {"use_prior_position": True})
+    assert (
+        np.abs(centers(models[0]) - centers(rigged[1])).max() < 0.1 and caplog.text.count("Handing over") == 1
+    )
+
+
+def test_incremental_mapping_has_pycolmaps_defaults_options_and_callbacks(small, tmp_path):
+    heard = []
+    query(small, "UPDATE cameras SET prior_focal_length = 1")
+    options = pycolmap.IncrementalPipelineOptions(
+        ba_refine_focal_length=False, image_names=[f"{number:04d}.jpg" for number in range(5)]
+    )
+    callbacks = (lambda: heard.append("pair")), (lambda: heard.append("next"))
+    (model,) = cp.incremental_mapping(small, tmp_path, tmp_path / "out", options, "", *callbacks).values()
+    assert heard == ["pair", "next", "next", "next"] and model.cameras[1].params[:3].tolist() == [
+        FOCAL,
+        512,
+        384,
+    ]
+    assert (
+        cp.incremental_mapping(small, tmp_path, tmp_path / "more", None, tmp_path / "out/0")[
+            0
+        ].num_reg_images()
+        == 6
+    )
+    (token := pycolmap.CancellationToken()).cancel()
+    assert cp.incremental_mapping(small, tmp_path, tmp_path / "none", cancellation_token=token) == {}
+    freed = cp.incremental_mapping(small, tmp_path, tmp_path / "out", {"ba_refine_principal_point": True})[0]
+    assert freed.cameras[1].principal_point_x == pytest.approx(524, abs=1.5)
+
+
+@needs_colmap
+def test_the_mapper_command_is_ours_beside_a_real_colmap_which_reads_its_model(small, tmp_path, command):
+    (tmp_path / "out").mkdir()
+    paths = "--database_path", small, "--image_path", tmp_path, "--output_path", tmp_path / "out"
+    result = command("mapper", *paths, "--Mapper.ba_global_function_tolerance=0.000001")
+    assert result.returncode == 0 and "lack colour" in result.stderr
+    adjust = "bundle_adjuster", "--input_path", tmp_path / "out/0", "--output_path", tmp_path / "out/0"
+    subprocess.run(
+        [COLMAP, *adjust, "--BundleAdjustment.refine_principal_point=1"], check=True, capture_output=True
+    )
+    model = pycolmap.Reconstruction(tmp_path / "out/0")
+    model.update_point_3d_errors()
+    assert model.num_reg_images() == 6 and model.compute_mean_reprojection_error() < 0.4
+
+
+def test_an_interrupt_ends_the_solver_and_leaves_the_old_model(small, tmp_path):
+    mapped(small)
+    before = (tmp_path / "sparse/0/images.bin").read_bytes()
+    large = linked(tmp_path / "large.db", synthetic.orbit(150, 3000, step=2.4, reach=10, clutter=5))
+    words = [sys.executable, "-m", "colmap_plugins", "map", large, "-o", tmp_path / "sparse", "--overwrite"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE) as process:
+        while not (children := psutil.Process(process.pid).children()):
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate(timeout=60)[1]
+    assert b"Interrupted" in said
+    assert process.returncode == 130 and (tmp_path / "sparse/0/images.bin").read_bytes() == before
+    assert not psutil.wait_procs(children, 5)[1]
