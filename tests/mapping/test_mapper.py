@@ -208,6 +208,7 @@ def test_incremental_mapping_has_pycolmaps_defaults_options_and_callbacks(small,
         ].num_reg_images()
         == 6
     )
+    assert pycolmap.Reconstruction(tmp_path / "more").num_reg_images() == 6
     (token := pycolmap.CancellationToken()).cancel()
     assert cp.incremental_mapping(small, tmp_path, tmp_path / "none", cancellation_token=token) == {}
     freed = cp.incremental_mapping(small, tmp_path, tmp_path / "out", {"ba_refine_principal_point": True})[0]

@@ -37,7 +37,8 @@ def incremental_mapping(
 ) -> dict[int, Any]:
     """The models, the largest first, which are also written to `output_path`/0 and so on.
 
-    Further keyword arguments are those of `map_images`, and override the others.
+    A continued model is written into `output_path` itself. Further keyword arguments are those of
+    `map_images`, and override the others.
     """
     database, images, output = (Path(os.fsdecode(path)) for path in (database_path, image_path, output_path))
     if not database.exists():

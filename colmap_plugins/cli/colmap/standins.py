@@ -164,14 +164,11 @@ def mapper(arguments: Sequence[str]) -> None:
     if "default_random_seed" in settings and options.random_seed < 0:
         options.random_seed = settings["default_random_seed"].read_as(int)
     given = options.todict() | {"image_names": [*map(os.fsencode, listed)]}
-    if "input_path" in settings and settings["input_path"].text:
-        with scratch_folder(output) as scratch:  # COLMAP writes a continued model into the output itself
-            models = incremental_mapping(opened.path, images, scratch, given, _folder(settings, "input_path"))
-            if folders := [output] if models else []:
-                replace_models(output, scratch / "0")
-    else:
-        models = incremental_mapping(opened.path, images, output, given)
-        folders = [output / str(number) for number in models]
+    has_start = "input_path" in settings and settings["input_path"].text
+    start = _folder(settings, "input_path") if has_start else ""
+    models = incremental_mapping(opened.path, images, output, given, start)
+    # COLMAP writes a continued model into the output itself.
+    folders = [output] if start and models else [output / str(number) for number in models]
     if (colmap := find_colmap()) and "rig_configurator" not in read_help(colmap):
         # Before 3.12 COLMAP changes a model without rigs and frames, whose stale poses newer ones would read.
         for path in (file for folder in folders for file in model_files(folder)[3:]):
