@@ -8,6 +8,7 @@ import numpy as np
 
 from colmap_plugins.kernels.pairs import merge_components
 from colmap_plugins.mapping.merging import merge
+from colmap_plugins.mapping.parallax import only_turned
 from colmap_plugins.mapping.problem import TO_REGISTER, Problem
 from colmap_plugins.mapping.scene import Scene, Tracks
 from colmap_plugins.mapping.seeds import find_seeds
@@ -54,6 +55,9 @@ class Registration:
     def _build(self, group: np.ndarray) -> Scene:
         """A model of these images, from the first start that leads to enough of them."""
         best, tracks = self._problem.initial, self._problem.tracks_of(group)
+        pairs = self._problem.pairs[group[self._problem.pairs].all(axis=1)]
+        if only_turned(tracks, best, pairs):
+            return best
         is_keyframe = self._problem.keyframes(tracks, group)
         for start in itertools.islice(self._starts(tracks, is_keyframe), _MAX_STARTS) if len(tracks) else ():
             best = _larger(best, self._grow(start, group, is_keyframe))

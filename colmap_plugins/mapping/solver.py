@@ -5,6 +5,7 @@ This runs in a child process: pycolmap holds the GIL while it adjusts, and could
 
 import copy
 import time
+from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -86,6 +87,7 @@ class Solver:
 
     def _load(self, scene: Scene, tracks: Tracks, is_keyframe: np.ndarray) -> None:
         self._scene, self._cache = scene, to_cache(scene, tracks, is_keyframe)
+        self._free_distortion(True)
         self._keyframes = {scene.images[row].image_id for row in tracks.by_image if is_keyframe[row]}
 
     def step(self) -> int | Scene:
@@ -180,7 +182,29 @@ class Solver:
                 )
                 mapper.filter_frames(self._mapping)
                 refined = model.num_reg_frames(), model.num_points3D()
+            if runaways := self._runaways(model):
+                given = {image.camera.camera_id: image.camera.params for image in self._scene.images}
+                for camera in runaways:
+                    extra = camera.extra_params_idxs()
+                    camera.params[extra] = np.take(given[camera.camera_id], extra)
+                self._free_distortion(False)
+                mapper.adjust_global_bundle(self._mapping, self._global)
             yield model.num_reg_images()
+
+    def _runaways(self, model: Any) -> list[Any]:
+        """Shared cameras whose distortion has passed COLMAP's limit, as it may in a narrow view.
+
+        No image could be registered with them. One image's own camera is left so, to mark a wrong pose.
+        """
+        if not self._global.refine_extra_params:
+            return []
+        wild = [each for each in model.cameras.values() if not is_sane(each, self._options)]
+        counts = Counter(image.camera_id for image in _registered(model)) if wild else {}
+        return [camera for camera in wild if counts[camera.camera_id] > 2]
+
+    def _free_distortion(self, is_free: bool) -> None:
+        is_free &= self._options.ba_refine_extra_params
+        self._local.refine_extra_params = self._global.refine_extra_params = is_free
 
     def _has_grown(self, model: Any, frames: int, points: int) -> bool:
         options = self._options
@@ -198,6 +222,14 @@ class Solver:
 
     def adjust(self, scene: Scene, points: Points, freedom: Freedom) -> tuple[Scene, np.ndarray]:
         """The scene and the (T, 3) points after a bundle adjustment of the images that see them."""
+        self._free_distortion(True)
+        if self._runaways(model := self._adjusted(scene, points, freedom)):
+            self._free_distortion(False)
+            model = self._adjusted(scene, points, freedom)
+        xyz = np.array([model.point3D(number + 1).xyz for number in range(len(points.xyz))])
+        return scene.updated(model), xyz.reshape(-1, 3)
+
+    def _adjusted(self, scene: Scene, points: Points, freedom: Freedom) -> Any:
         tracks = points.tracks
         keypoints = {row: tracks.keypoints(row) for row in np.flatnonzero(scene.is_registered).tolist()}
         model = scene.to_pycolmap(points, keypoints, tracks.ranks)
@@ -220,8 +252,7 @@ class Solver:
         else:  # each image is a problem of its own, and there are no points to eliminate
             options.ceres.auto_select_solver_type = False
         pycolmap.create_default_bundle_adjuster(options, config, model).solve()
-        xyz = np.array([model.point3D(number).xyz for number in range(1, len(tracks) + 1)]).reshape(-1, 3)
-        return scene.updated(model), xyz
+        return model
 
 
 def is_sane(camera: Any, settings: Any) -> bool:

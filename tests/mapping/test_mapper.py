@@ -243,3 +243,27 @@ def test_an_interrupt_ends_the_solver_and_leaves_the_old_model(small, tmp_path):
     assert b"Interrupted" in said
     assert process.returncode == 130 and (tmp_path / "sparse/0/images.bin").read_bytes() == before
     assert not psutil.wait_procs(children, 5)[1]
+
+
+@pytest.mark.parametrize(("step", "num_models"), [(0.0, 0), (0.5, 1)])
+def test_a_wall_makes_a_model_only_if_the_camera_moved(tmp_path, caplog, step, num_models):
+    rng, views = np.random.default_rng(0), []
+    points = np.c_[rng.uniform(-5, 5, (3000, 2)), np.full(3000, 4.0)]
+    for index in range(8):
+        local = (points - [step * (index - 4), 0, 0]) @ pycolmap.Rotation3d(
+            [0, 0.05 * index - 0.2, 0]
+        ).matrix()
+        xy = 700 * local[:, :2] / local[:, 2:] + [WIDTH / 2, HEIGHT / 2] + rng.normal(0, 0.4, (3000, 2))
+        seen = np.flatnonzero(((xy > 0) & (xy < [WIDTH, HEIGHT])).all(axis=1))
+        views.append(synthetic.View(f"{index}.jpg", xy[seen].astype("f4"), None, seen))
+    summary = cp.map_images(linked(tmp_path / "d.db", views), tmp_path / "sparse")
+    assert len(summary.models) == num_models and ("far enough apart" in caplog.text) == (not num_models)
+
+
+def test_a_distortion_that_runs_away_is_held_and_the_model_is_kept(tmp_path):
+    views = cloud(7)
+    for view in views:
+        plane = (view.keypoints - [WIDTH / 2, HEIGHT / 2]) / FOCAL
+        view.keypoints += (0.01 * FOCAL * plane * np.square(plane).sum(axis=1, keepdims=True)).astype("f4")
+    model = mapped(linked(tmp_path / "d.db", views), mapper_options={"max_extra_param": 0.005})[1]
+    assert model.num_reg_images() == 7 and abs(model.cameras[1].params[3]) <= 0.005
