@@ -1,7 +1,7 @@
 """Better intrinsics than COLMAP's defaults give, wherever the data supports them."""
 
 import dataclasses
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -15,6 +15,9 @@ _MIN_SHARERS = 3  # two photos agree with any one focal length
 _FOCAL_SPREAD = 0.1  # around the median; one lens's own estimates stay within it, and a zoom's need not
 _MAX_COST_RATIO = 1.15  # of an image, shared over alone. Fitting its own noise gains it a few per cent.
 _MIN_IMAGES_FOR_CENTER = 5  # with fewer, a turn of each camera explains a shift of the principal point
+# Degrees, of the optical axes about their mean. If all point one way, as in a level flight, a shift of each
+# camera explains it too, and the adjustment finds only the centre of the distortion.
+_MIN_AXIS_SPREAD = 15.0
 _MIN_SIGNIFICANCE = 10.0  # standard deviations of the shift; generous, as the errors are not independent
 _MAX_DEVIATION = 0.001  # of the focal length, along the shift: 0.06 degrees, less than a centred guess is off
 _MAX_RESIDUAL = 1e3  # pixels; stands in for that of a point behind its camera
@@ -125,9 +128,15 @@ def free_principal_points(scene: Scene, points: Points, adjust: Adjust) -> tuple
     direction with all else free. So two adjustments give what a covariance matrix would.
     """
     camera_ids, cameras = scene.camera_ids, _cameras(scene)
-    counts = Counter(camera_ids[list(points.tracks.by_image)].tolist())
+    axes = defaultdict(list)
+    for row in points.tracks.by_image:
+        axes[int(camera_ids[row])].append(scene.poses[row, 2, :3])
     free = {
-        key for key, n in counts.items() if n >= _MIN_IMAGES_FOR_CENTER and not is_spherical(cameras[key])
+        key
+        for key, own in axes.items()
+        if len(own) >= _MIN_IMAGES_FOR_CENTER
+        and np.linalg.norm(np.mean(own, axis=0)) < np.cos(np.radians(_MIN_AXIS_SPREAD))
+        and not is_spherical(cameras[key])
     }
     costs = _costs(scene, points)
     while free:
