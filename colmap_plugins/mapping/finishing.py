@@ -10,6 +10,15 @@ from colmap_plugins.mapping.solver import Freedom
 
 _TO_ADJUST = 300  # observations of each image: more than registering needs, to average the noise down
 _MIN_TO_ADJUST = 20_000  # in all: the lens needs as many in a small model as in a large one
+_LONG_IN_DEPTHS = (
+    5  # a model's extent; an orbit's is two, and its photos are only a few steps from one another
+)
+# Observations of each image of a long model, and in all: a million take about a gigabyte to adjust.
+_TO_STRAIGHTEN, _MAX_TO_STRAIGHTEN = 1000, 1_200_000
+_MAX_MEAN_LENGTH = 10  # of tracks, for all images to be adjusted: each costs its length squared
+# A bend lies along a curved valley of the cost, where steps gain little. Most of that way is gone with few
+# observations, where it is cheap, and the rest with many.
+_TOLERANCE_WITH_FEW, _TOLERANCE_WITH_MANY = 1e-7, 1e-6
 _MAX_CLOSURES = 10  # each costs an adjustment, and brings the ends of other loops nearer too
 _MAX_STRAIN = 1.03  # of the mean error and the observations, which closing a true loop leaves alone
 _MIN_TO_PLACE = 50  # an image that sees fewer of the keyframes' points is adjusted with them
@@ -30,10 +39,10 @@ class Finisher:
         is_held = np.bincount(frames[points.tracks.images], minlength=len(frames))[frames] >= _MIN_TO_STAY
         return scene.without(~is_held), points.select(is_held[points.tracks.images])
 
-    def _refine(self, scene: Scene, tracks: Tracks) -> Scene:
-        is_keyframe = self._problem.keyframes(tracks, scene.is_registered)
+    def _refine(self, scene: Scene, all_tracks: Tracks) -> Scene:
+        is_keyframe = self._problem.keyframes(all_tracks, scene.is_registered)
         quota = max(_TO_ADJUST, _MIN_TO_ADJUST // max(int(is_keyframe.sum()), 1))
-        tracks = tracks.select(self._problem.thin(tracks, quota, is_keyframe))
+        tracks = all_tracks.select(self._problem.thin(all_tracks, quota, is_keyframe))
         points = self._problem.triangulate(tracks, scene)
         for _ in range(_MAX_CLOSURES):
             for proposal in propose_closures(scene, tracks, points):
@@ -52,9 +61,35 @@ class Finisher:
                     break
             else:
                 break
-        return self._adjust_all(scene, points, is_keyframe, calibrate=True)
+        is_long = _is_long(scene, points)
+        scene = self._adjust_all(
+            scene, points, is_keyframe, calibrate=True, tolerance=_TOLERANCE_WITH_FEW if is_long else 1.0
+        )
+        return self._straighten(scene, all_tracks, is_keyframe) if is_long else scene
 
-    def _adjust_all(self, scene: Scene, points: Points, is_keyframe: np.ndarray, *, calibrate: bool) -> Scene:
+    def _straighten(self, scene: Scene, tracks: Tracks, is_keyframe: np.ndarray) -> Scene:
+        """Adjust with many more observations, since the least error in the lens bends a long model."""
+        if len(tracks.images) <= _MAX_MEAN_LENGTH * len(tracks):
+            is_keyframe = scene.is_registered
+        quota = np.clip(_MAX_TO_STRAIGHTEN // is_keyframe.sum(), _TO_ADJUST, _TO_STRAIGHTEN)
+        tracks = tracks.select(self._problem.thin(tracks, int(quota), is_keyframe))
+        return self._adjust_all(
+            scene,
+            self._problem.triangulate(tracks, scene),
+            is_keyframe,
+            calibrate=False,
+            tolerance=_TOLERANCE_WITH_MANY,
+        )
+
+    def _adjust_all(
+        self,
+        scene: Scene,
+        points: Points,
+        is_keyframe: np.ndarray,
+        *,
+        calibrate: bool,
+        tolerance: float = 1.0,
+    ) -> Scene:
         """Adjust the keyframes, with their cameras as far as the data allows, and then the others."""
         before = scene
         images, numbers = points.tracks.images, points.tracks.numbers
@@ -64,7 +99,9 @@ class Finisher:
         is_fixed = points.tracks.count(is_keyframe[images]) >= 2
         if not is_fixed.any():
             return scene
-        scene, adjusted = self._adjust(scene, points.select(is_keyframe[images]), Freedom())
+        scene, adjusted = self._adjust(
+            scene, points.select(is_keyframe[images]), Freedom(tolerance=tolerance)
+        )
         if calibrate and self._problem.options.share_cameras:
             scene, adjusted = calibration.share_cameras(scene, adjusted, self._problem.initial, self._adjust)
         if calibrate and self._problem.options.refine_principal_point:
@@ -90,6 +127,16 @@ class Finisher:
     def _adjust(self, scene: Scene, points: Points, freedom: Freedom) -> tuple[Scene, Points]:
         scene, xyz = self._problem.solve("adjust", scene, points, freedom)
         return scene, points._replace(xyz=xyz)
+
+
+def _is_long(scene: Scene, points: Points) -> bool:
+    if not len(points.xyz):
+        return False
+    centers, tracks = scene.centers, points.tracks
+    depth = np.median(np.linalg.norm(points.xyz - centers[tracks.images[tracks.starts[:-1]]], axis=1))
+    # Most of the cameras, so that a few photos from afar do not count.
+    low, high = np.percentile(centers[scene.is_registered], [5, 95], axis=0)
+    return bool(np.linalg.norm(high - low) > _LONG_IN_DEPTHS * depth)
 
 
 def _carry_along(before: Scene, after: Scene, tracks: Tracks, is_keyframe: np.ndarray) -> Scene:

@@ -27,6 +27,9 @@ _SCHEDULE = {
     "ba_global_points_ratio": 2.0,
 }
 _MAX_FINAL_ITERATIONS = 30  # a parameter that is still moving then is not pinned down
+# A bend along the whole model costs almost nothing, and Ceres's damping would leave it until after it has
+# stopped. The last adjustments start near their minimum, so they go almost undamped.
+_FINAL_RADIUS = 1e10
 LOSS_SCALE = 0.3  # pixels: a fine keypoint's error. Coarse ones are further off, and so count less.
 _MAX_IMAGES_FOR_CHOLESKY = 10_000  # thinned problems are sparse, and iterating converges slowly along a chain
 _TRIES = 4  # initial pairs in one call; if so many lead nowhere, so will the weaker ones
@@ -39,6 +42,7 @@ class Freedom(NamedTuple):
     images: frozenset[int] | None = None  # rows. If given, the other images and all points stay.
     principal_points: bool = False
     fixed_cameras: frozenset[int] = frozenset()
+    tolerance: float = 1.0  # the relative fall in cost at which it stops, if tighter than the schedule's
 
 
 class Start(NamedTuple):
@@ -239,7 +243,9 @@ class Solver:
         options.refine_sensor_from_rig &= freedom.images is None
         options.ceres.loss_function_type = pycolmap.LossFunctionType.SOFT_L1
         options.ceres.loss_function_scale = LOSS_SCALE
-        options.ceres.solver_options.max_num_iterations = _MAX_FINAL_ITERATIONS
+        solver = options.ceres.solver_options
+        solver.max_num_iterations, solver.initial_trust_region_radius = _MAX_FINAL_ITERATIONS, _FINAL_RADIUS
+        solver.function_tolerance = min(solver.function_tolerance, freedom.tolerance)
         for row in sorted(freedom.images or tracks.by_image):
             config.add_image(scene.images[row].image_id)
         for camera_id in self._options.constant_cameras | freedom.fixed_cameras:

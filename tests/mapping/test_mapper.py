@@ -267,3 +267,20 @@ def test_a_distortion_that_runs_away_is_held_and_the_model_is_kept(tmp_path):
         view.keypoints += (0.01 * FOCAL * plane * np.square(plane).sum(axis=1, keepdims=True)).astype("f4")
     model = mapped(linked(tmp_path / "d.db", views), mapper_options={"max_extra_param": 0.005})[1]
     assert model.num_reg_images() == 7 and abs(model.cameras[1].params[3]) <= 0.005
+
+
+def test_a_long_strip_stays_straight(tmp_path):
+    rng, views = np.random.default_rng(0), []
+    points = rng.uniform([-3, -2, 3], [45, 2, 5], (9000, 3))
+    for index in range(60):
+        rotation = pycolmap.Rotation3d(rng.normal(0, 0.03, 3)).matrix()
+        local = (points - [0.7 * index, 0, 0]) @ rotation.T
+        plane = local[:, :2] / local[:, 2:]
+        xy = FOCAL * plane * (1 - 0.05 * np.square(plane).sum(axis=1, keepdims=True)) + [
+            WIDTH / 2,
+            HEIGHT / 2,
+        ]
+        seen = np.flatnonzero((np.abs(plane) < [0.55, 0.42]).all(axis=1) & (local[:, 2] > 0))
+        noisy = (xy[seen] + rng.normal(0, 0.4, (len(seen), 2))).astype("f4")
+        views.append(synthetic.View(f"{index:02d}.jpg", noisy, None, seen, pose=rotation))
+    assert worst_rotation(mapped(linked(tmp_path / "d.db", views))[1], views) < 0.3
