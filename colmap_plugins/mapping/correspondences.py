@@ -7,9 +7,8 @@ import pycolmap
 
 from colmap_plugins.mapping.scene import Scene, Tracks
 
-_PARTNERS = (
-    12  # keyframes of a track that each observation is matched with; COLMAP finds the rest through them
-)
+# Keyframes of a track that each observation is matched with; COLMAP finds the rest through them.
+_PARTNERS = 12
 _PARTNERS_OF_OTHERS = 4  # an image that is no keyframe only needs one that has the track's point
 
 

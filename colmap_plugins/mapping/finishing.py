@@ -10,9 +10,8 @@ from colmap_plugins.mapping.solver import Freedom
 
 _TO_ADJUST = 300  # observations of each image: more than registering needs, to average the noise down
 _MIN_TO_ADJUST = 20_000  # in all: the lens needs as many in a small model as in a large one
-_LONG_IN_DEPTHS = (
-    5  # a model's extent; an orbit's is two, and its photos are only a few steps from one another
-)
+# A model's extent; an orbit's is two, and its photos are only a few steps from one another.
+_LONG_IN_DEPTHS = 5
 # Observations of each image of a long model, and in all: a million take about a gigabyte to adjust.
 _TO_STRAIGHTEN, _MAX_TO_STRAIGHTEN = 1000, 1_200_000
 _MAX_MEAN_LENGTH = 10  # of tracks, for all images to be adjusted: each costs its length squared
