@@ -87,9 +87,8 @@ class MapSummary:
     database: str
     num_images: int = 0
     num_pairs: int = 0  # that the mapper saw
-    removed_pairs: list[tuple[str, str, str]] = field(
-        default_factory=list
-    )  # two names, and a filter's reason
+    #: Two names, and a filter's reason.
+    removed_pairs: list[tuple[str, str, str]] = field(default_factory=list)
     models: list[ModelVerdict] = field(default_factory=list)  # the largest first
     seconds: float = 0.0
     cancelled: bool = False

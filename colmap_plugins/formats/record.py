@@ -50,9 +50,7 @@ class Record:
             if (version := stored["format_version"]) != FORMAT_VERSION:
                 raise InputError(f"{path} has format {version}, and this release reads {FORMAT_VERSION}")
             sources = [Source(**source) for source in stored["sources"]]
-            hash(
-                tuple((source.name, source.photo, source.folder, source.image_id) for source in sources)
-            )  # they are keys
+            hash(tuple((each.name, each.photo, each.folder, each.image_id) for each in sources))  # as keys
             return cls(path, sources)
         except InputError:
             raise

@@ -79,10 +79,8 @@ def _fill_pairs(
             firsts[images[at]] -= 1
             places[firsts[images[at]]] = place
 
-    groups, shared = (
-        np.arange(num_images),
-        np.empty(len(order) + 1, np.int64),
-    )  # groups: joined by the pairs so far
+    groups = np.arange(num_images)  # joined by the pairs so far
+    shared = np.empty(len(order) + 1, np.int64)
     for pair in range(len(pairs)):
         first, second = pairs[pair, 0], pairs[pair, 1]
         group1, group2 = _find(groups, first), _find(groups, second)

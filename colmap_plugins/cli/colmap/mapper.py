@@ -48,9 +48,8 @@ def incremental_mapping(
         logger.warning("Handing over to COLMAP's mapper, which is slower, to continue a model.")
         callbacks = initial_image_pair_callback, next_image_callback, cancellation_token
         return _continue(database, images, output, settings, Path(os.fsdecode(input_path)), *callbacks)
-    listed = (
-        options.get("image_names", ()) if isinstance(options, dict) else settings.image_names
-    )  # maybe not UTF-8
+    # pycolmap cannot give back names that are not UTF-8.
+    listed = options.get("image_names", ()) if isinstance(options, dict) else settings.image_names
     names, settings.image_names = set(map(os.fsdecode, listed)), []
     arguments = {
         "images": images,

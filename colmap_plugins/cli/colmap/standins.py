@@ -22,7 +22,6 @@ from colmap_plugins.formats.database.layouts import (
     check_writable_by_pycolmap,
     create_database,
 )
-from colmap_plugins.formats.database.photos import PhotoTables
 from colmap_plugins.formats.lists import ListFile, read_image_list
 from colmap_plugins.formats.models import (
     check_ply,
@@ -35,7 +34,6 @@ from colmap_plugins.formats.photos import describe_left_out, find_photos
 from colmap_plugins.machine import available_processors, has_gpu
 from colmap_plugins.options import ExtractOptions
 from colmap_plugins.outputs import check_output, replacing, scratch_folder
-from colmap_plugins.pipeline.extracting import Extraction, Task, check_camera_options
 from colmap_plugins.pipeline.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
@@ -72,6 +70,10 @@ def run_standin(command: str, arguments: Sequence[str]) -> None:
 
 
 def feature_extractor(arguments: Sequence[str]) -> None:
+    # Only here, since they import OpenCV and Pillow.
+    from colmap_plugins.formats.database.photos import PhotoTables
+    from colmap_plugins.pipeline.extracting import Extraction, Task, check_camera_options
+
     reader, extraction = pycolmap.ImageReaderOptions(), pycolmap.FeatureExtractionOptions()
     fields = _fields(
         ("ImageReader.", reader), ("FeatureExtraction.", extraction), ("SiftExtraction.", extraction.sift)
