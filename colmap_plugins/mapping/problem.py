@@ -47,7 +47,7 @@ class Problem:
 
     def keyframes(self, tracks: Tracks, group: np.ndarray) -> np.ndarray:
         chosen = tracks.select(self.thin(tracks, TO_REGISTER, group))
-        return group & self.whole_frames(choose_keyframes(chosen, len(group)))
+        return group & self.whole_frames(choose_keyframes(chosen, self.initial))
 
     def whole_frames(self, images: np.ndarray) -> np.ndarray:
         return np.isin(self.frames, self.frames[images])

@@ -13,6 +13,7 @@ from colmap_plugins.mapping.problem import TO_REGISTER, Problem
 from colmap_plugins.mapping.scene import Scene, Tracks
 from colmap_plugins.mapping.seeds import find_seeds
 from colmap_plugins.mapping.solver import Start
+from colmap_plugins.mapping.triangulation import triangulate
 
 _TO_START_AGAIN = 5000  # all of any photo that thinning could have starved
 #: Tried in turn on each seed, and then on all pairs.
@@ -23,6 +24,8 @@ _SEED_FRAMES = 8  # enough to fix the lens, and for a bent model to fit worse th
 _NUM_RIVALS = 3  # starts from several guessed focal lengths, each of which may be bent and would stay so
 # Frames added with all their tracks, before the cheaper thinned ones take over again.
 _RETRIED_SHARE, _MIN_RETRIED = 0.1, 10
+_TO_JUDGE = 200  # observations of each image, drawn fairly, which give its share to a few per cent
+_MIN_SUPPORT = 0.75  # a sound model explains nine in ten, and a misplaced image under half
 
 
 class Registration:
@@ -53,17 +56,36 @@ class Registration:
         return bool((scene.is_registered & group).sum() >= max(least, 2))
 
     def _build(self, group: np.ndarray) -> Scene:
-        """A model of these images, from the first start that leads to enough of them."""
+        """A model of these images: from keyframes or, if that contradicts many matches, from all of them."""
         best, tracks = self._problem.initial, self._problem.tracks_of(group)
         pairs = self._problem.pairs[group[self._problem.pairs].all(axis=1)]
         if only_turned(tracks, best, pairs):
             return best
         is_keyframe = self._problem.keyframes(tracks, group)
+        best = self._from_starts(tracks, group, is_keyframe)
+        if (is_keyframe != group).any() and (support := self._support(best, tracks)) < _MIN_SUPPORT:
+            again = self._from_starts(tracks, group, group)
+            return again if self._support(again, tracks) > support and self._is_enough(again, group) else best
+        return best
+
+    def _from_starts(self, tracks: Tracks, group: np.ndarray, is_keyframe: np.ndarray) -> Scene:
+        best = self._problem.initial
         for start in itertools.islice(self._starts(tracks, is_keyframe), _MAX_STARTS) if len(tracks) else ():
             best = _larger(best, self._grow(start, group, is_keyframe))
             if self._is_enough(best, group):
                 break
         return best
+
+    def _support(self, scene: Scene, tracks: Tracks) -> float:
+        """The share of their observations that a model explains, in all but its worst twentieth of images."""
+        stride = max(len(tracks.images) // (_TO_JUDGE * max(scene.size, 1)), 1)
+        sample = tracks.select(scene.is_registered[tracks.images] & (tracks.numbers % stride == 0), 3)
+        if not len(sample):
+            return 0.0
+        limits = self._problem.limits._replace(min_angle=0)
+        explained = triangulate(sample, scene, limits, self._problem.options.num_threads).tracks
+        shares = [len(explained.by_image.get(row, ())) / len(own) for row, own in sample.by_image.items()]
+        return float(np.percentile(shares, 5))
 
     def _starts(self, tracks: Tracks, is_keyframe: np.ndarray) -> Iterator[Scene]:
         """Small models, the most promising first. One that could not grow comes late."""

@@ -4,6 +4,7 @@ This runs in a child process: pycolmap holds the GIL while it adjusts, and could
 """
 
 import copy
+import itertools
 import time
 from collections import Counter
 from collections.abc import Generator, Iterator
@@ -33,6 +34,8 @@ _FINAL_RADIUS = 1e10
 LOSS_SCALE = 0.3  # pixels: a fine keypoint's error. Coarse ones are further off, and so count less.
 _MAX_IMAGES_FOR_CHOLESKY = 10_000  # thinned problems are sparse, and iterating converges slowly along a chain
 _TRIES = 4  # initial pairs in one call; if so many lead nowhere, so will the weaker ones
+# Registering without points is slow, and only for weak photos: if a strong one fails, the model is wrong.
+_MAX_STRUCTURE_LESS_FEATURES, _STRUCTURE_LESS_TRIES = 500, 10
 _STEP_SECONDS = 0.2  # between reports of progress
 
 
@@ -92,6 +95,7 @@ class Solver:
     def _load(self, scene: Scene, tracks: Tracks, is_keyframe: np.ndarray) -> None:
         self._scene, self._cache = scene, to_cache(scene, tracks, is_keyframe)
         self._free_distortion(True)
+        self._structure_less_left = _STRUCTURE_LESS_TRIES
         self._keyframes = {scene.images[row].image_id for row in tracks.by_image if is_keyframe[row]}
 
     def step(self) -> int | Scene:
@@ -217,12 +221,20 @@ class Solver:
         return model.num_reg_frames() >= frames or model.num_points3D() >= points
 
     def _register_keyframe(self, *, structure_less: bool) -> int | None:
-        mapper = self._mapper
-        register = mapper.register_next_structure_less_image if structure_less else mapper.register_next_image
-        candidates = (
-            i for i in mapper.find_next_images(self._mapping, structure_less) if i in self._keyframes
+        mapper, options = self._mapper, self._mapping
+        candidates = [i for i in mapper.find_next_images(options, structure_less) if i in self._keyframes]
+        if structure_less:
+            weak = (
+                i for i in candidates if self._cache.image(i).num_points2D() <= _MAX_STRUCTURE_LESS_FEATURES
+            )
+            for image_id in itertools.islice(weak, self._structure_less_left):
+                self._structure_less_left -= 1
+                if mapper.register_next_structure_less_image(options, image_id):
+                    return image_id
+            return None
+        return next(
+            (image_id for image_id in candidates if mapper.register_next_image(options, image_id)), None
         )
-        return next((image_id for image_id in candidates if register(self._mapping, image_id)), None)
 
     def adjust(self, scene: Scene, points: Points, freedom: Freedom) -> tuple[Scene, np.ndarray]:
         """The scene and the (T, 3) points after a bundle adjustment of the images that see them."""

@@ -9,8 +9,9 @@ _GRID = 8  # cells a side. Observations at the rim fix the rotation and the lens
 # Tracks that two linked images keep in common, if they have them. One that joins the thinned graph's parts,
 # or closes a loop, has none unless it asks. It gets twice what COLMAP needs to register an image.
 _SHARED_BY_BRIDGE, _SHARED_BY_ANY = 60, 8
-# An image is no keyframe if this share of its tracks is seen by so many keyframes: enough that each is
-# triangulated twice over without it. The rule is ORB-SLAM's (Mur-Artal, Montiel and Tardós, 2015).
+# An image is no keyframe if this share of its cells has a track that so many others see: enough to
+# triangulate it twice over. ORB-SLAM (Mur-Artal, Montiel and Tardós, 2015) counts points instead, but those
+# of an object in the middle would outvote the background that holds an orbit together.
 _REDUNDANT_SHARE, _REDUNDANT_VIEWS = 0.8, 5
 _MIN_KEYFRAMES = 20  # so few cost little, and fix the lens
 
@@ -21,15 +22,20 @@ def thin(tracks: Tracks, scene: Scene, pairs: np.ndarray, quota: int, needy: np.
     The images of (P, 2) `pairs`, which come strongest first, keep some tracks in common. Only the (N,)
     `needy` images ask for tracks, and only their observations count towards a length.
     """
+    lengths = tracks.count(needy[tracks.images])
+    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths > 1)]
+    chosen = _fill_images(order, tracks.starts, tracks.images, _cells(tracks, scene), needy, quota)
+    _fill_pairs(order, tracks.starts, tracks.images, pairs[needy[pairs].all(axis=1)], len(needy), chosen)
+    return chosen[tracks.numbers]
+
+
+def _cells(tracks: Tracks, scene: Scene) -> np.ndarray:
+    """(O,) uint8: where in its image each observation lies."""
     sizes = np.array([(image.camera.width, image.camera.height) for image in scene.images], np.float32)
     columns, rows = (
         np.clip(tracks.pixels * (_GRID / sizes.clip(1))[tracks.images], 0, _GRID - 1).astype(np.uint8).T
     )
-    lengths = tracks.count(needy[tracks.images])
-    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths > 1)]
-    chosen = _fill_images(order, tracks.starts, tracks.images, rows * _GRID + columns, needy, quota)
-    _fill_pairs(order, tracks.starts, tracks.images, pairs[needy[pairs].all(axis=1)], len(needy), chosen)
-    return chosen[tracks.numbers]
+    return rows * _GRID + columns
 
 
 @kernel
@@ -105,15 +111,17 @@ def _find(groups: np.ndarray, image: int) -> int:
     return image
 
 
-def choose_keyframes(tracks: Tracks, num_images: int) -> np.ndarray:
+def choose_keyframes(tracks: Tracks, scene: Scene) -> np.ndarray:
     """(N,) the images of these thinned tracks, without those that add nothing to the others."""
-    is_keyframe, views = np.zeros(num_images, np.bool_), tracks.lengths
+    is_keyframe, views = np.zeros(len(scene.images), np.bool_), tracks.lengths
+    cells = _cells(tracks, scene)
     rows = np.array(list(tracks.by_image), np.int64)
     is_keyframe[rows], num_spare = True, len(rows) - _MIN_KEYFRAMES
     # By the golden ratio, which thins a sequence evenly at every step.
     for row in rows[np.argsort(np.arange(len(rows)) * (5**0.5 - 1) / 2 % 1)].tolist():
-        seen = tracks.numbers[tracks.by_image[row]]
-        if num_spare > 0 and np.mean(views[seen] > _REDUNDANT_VIEWS) >= _REDUNDANT_SHARE:
+        seen, own = tracks.numbers[tracks.by_image[row]], cells[tracks.by_image[row]]
+        num_held = np.count_nonzero(np.bincount(own[views[seen] > _REDUNDANT_VIEWS]))
+        if num_spare > 0 and num_held >= _REDUNDANT_SHARE * np.count_nonzero(np.bincount(own)):
             is_keyframe[row], num_spare = False, num_spare - 1
             views[seen] -= 1
     return is_keyframe

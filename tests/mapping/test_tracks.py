@@ -72,7 +72,7 @@ def test_thinning_keeps_the_rim_a_bridge_and_a_loop_closure():
 @pytest.mark.parametrize(("span", "least", "most"), [(4, 200, 200), (60, 20, 40)])
 def test_only_a_dense_capture_has_keyframes_and_they_leave_no_gap(span, least, most):
     tracks = as_tracks([sorted(np.arange(first, first + span) % 200) for first in range(200)])
-    keyframes = np.flatnonzero(choose_keyframes(tracks, 200))
+    keyframes = np.flatnonzero(choose_keyframes(tracks, scene_of(np.zeros((200, 3, 4)))))
     assert least <= len(keyframes) <= most and np.diff(keyframes).max() <= max(span / 3, 1)
 
 
@@ -141,3 +141,10 @@ def test_a_loop_is_closed_if_its_ends_have_only_drifted_apart(drift, closes):
     assert len(proposals) == closes and (drift == 0) == (len(points.xyz) == len(members))
     for bent, joined in proposals:
         assert np.ptp(bent.centers[:, 1]) < 0.15 * drift and len(joined.xyz) < len(points.xyz)
+
+
+def test_an_object_that_all_images_see_does_not_outvote_their_background():
+    background = [sorted(np.arange(first, first + 4) % 60) for first in range(60)]
+    tracks = as_tracks([range(60)] * 100 + background)
+    tracks.pixels[6000:] = 1000, 700
+    assert choose_keyframes(tracks, scene_of(np.zeros((60, 3, 4)))).all()
