@@ -26,6 +26,7 @@ _NUM_RIVALS = 3  # starts from several guessed focal lengths, each of which may 
 _RETRIED_SHARE, _MIN_RETRIED = 0.1, 10
 _TO_JUDGE = 200  # observations of each image, drawn fairly, which give its share to a few per cent
 _MIN_SUPPORT = 0.75  # a sound model explains nine in ten, and a misplaced image under half
+_MIN_SEED_SUPPORT = 0.6  # a start from a wrong relative pose still grows, but on a third of its matches
 
 
 class Registration:
@@ -88,17 +89,19 @@ class Registration:
         return float(np.percentile(shares, 5))
 
     def _starts(self, tracks: Tracks, is_keyframe: np.ndarray) -> Iterator[Scene]:
-        """Small models, the most promising first. One that could not grow comes late."""
+        """Small models, the most promising first. One that is stunted or poorly supported comes late."""
         problem, initial, stunted = self._problem, self._problem.initial, self._problem.initial
         found = find_seeds(tracks.select(is_keyframe[tracks.images]), initial, problem.frames, TO_REGISTER)
         full_size = max(min(_SEED_FRAMES, int(0.8 * is_keyframe.sum())), 2)
+        best_merit = 0, 0.0
         for rule, seeds in zip(_STARTS, itertools.tee(found, len(_STARTS)), strict=True):
             rivals: list[tuple[float, Scene]] = []
             for seed in seeds:
                 scene = self._run("start", initial, seed.tracks, seed.pairs, rule, _SEED_FRAMES)
                 cameras = {scene.images[row].camera for row in np.flatnonzero(scene.is_registered)}
-                if scene.size < full_size:
-                    stunted = _larger(stunted, scene)
+                merit = min(scene.size, full_size), self._support(scene, seed.tracks)
+                if merit[0] < full_size or merit[1] < _MIN_SEED_SUPPORT:
+                    stunted, best_merit = (scene, merit) if merit > best_merit else (stunted, best_merit)
                 elif sum(not camera.has_prior_focal_length for camera in cameras) < 2:
                     yield scene
                 else:

@@ -13,6 +13,7 @@ import pytest
 
 import colmap_plugins as cp
 from colmap_plugins.formats.database import Database
+from colmap_plugins.mapping.registration import Registration
 from colmap_plugins.types import PairResult
 
 import synthetic
@@ -290,3 +291,20 @@ def test_a_long_strip_is_as_straight_as_a_full_adjustment_makes_it(tmp_path):
     exact = {"loss_function_type": "SOFT_L1", "loss_function_scale": 0.3, "solver_options": solver}
     pycolmap.bundle_adjustment(model, {"print_summary": False, "ceres": exact})
     assert worst_rotation(model, views) < 0.05
+
+
+@pytest.mark.parametrize(("count", "spoilt"), [(8, "start"), (60, "resume")])
+def test_a_start_or_a_model_that_contradicts_its_matches_is_made_again(tmp_path, monkeypatch, count, spoilt):
+    run, calls = Registration._run, []
+
+    def run_badly_once(self, call, *arguments):
+        scene = run(self, call, *arguments)
+        if call == spoilt and scene.size and not calls:
+            calls.append(call)
+            scene.poses[np.flatnonzero(scene.is_registered)[::3], :, 3] *= 3
+        return scene
+
+    monkeypatch.setattr(Registration, "_run", run_badly_once)
+    views = synthetic.orbit(count, 900, step=4, clutter=5)
+    model = mapped(linked(tmp_path / "d.db", views))[1]
+    assert calls and model.num_reg_images() == count and worst_rotation(model, views) < 0.3
