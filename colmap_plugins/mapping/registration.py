@@ -25,7 +25,7 @@ _NUM_RIVALS = 3  # starts from several guessed focal lengths, each of which may 
 # Frames added with all their tracks, before the cheaper thinned ones take over again.
 _RETRIED_SHARE, _MIN_RETRIED = 0.1, 10
 _TO_JUDGE = 200  # observations of each image, drawn fairly, which give its share to a few per cent
-_MIN_SUPPORT = 0.75  # a sound model explains nine in ten, and a misplaced image under half
+_MIN_SUPPORT = 0.6  # a sound model explains most, and a misplaced image under half
 _MIN_SEED_SUPPORT = 0.6  # a start from a wrong relative pose still grows, but on a third of its matches
 
 
@@ -77,14 +77,22 @@ class Registration:
                 break
         return best
 
-    def _support(self, scene: Scene, tracks: Tracks) -> float:
-        """The share of their observations that a model explains, in all but its worst twentieth of images."""
+    def _support(self, scene: Scene, tracks: Tracks, *, may_split: bool = False) -> float:
+        """The share of their observations that a model explains, in all but its worst twentieth of images.
+
+        Unless tracks `may_split`, only each one's largest point counts: misplaced images may agree on a copy.
+        """
         stride = max(len(tracks.images) // (_TO_JUDGE * max(scene.size, 1)), 1)
         sample = tracks.select(scene.is_registered[tracks.images] & (tracks.numbers % stride == 0), 3)
         if not len(sample):
             return 0.0
         limits = self._problem.limits._replace(min_angle=0)
         explained = triangulate(sample, scene, limits, self._problem.options.num_threads).tracks
+        if not may_split and len(explained):
+            origins = sample.numbers[sample.find(explained)[explained.starts[:-1]]]
+            order = np.lexsort((-explained.lengths, origins))
+            largest = order[np.unique(origins[order], return_index=True)[1]]
+            explained = explained.select(np.isin(explained.numbers, largest))
         shares = [len(explained.by_image.get(row, ())) / len(own) for row, own in sample.by_image.items()]
         return float(np.percentile(shares, 5))
 
@@ -99,7 +107,7 @@ class Registration:
             for seed in seeds:
                 scene = self._run("start", initial, seed.tracks, seed.pairs, rule, _SEED_FRAMES)
                 cameras = {scene.images[row].camera for row in np.flatnonzero(scene.is_registered)}
-                merit = min(scene.size, full_size), self._support(scene, seed.tracks)
+                merit = min(scene.size, full_size), self._support(scene, seed.tracks, may_split=True)
                 if merit[0] < full_size or merit[1] < _MIN_SEED_SUPPORT:
                     stunted, best_merit = (scene, merit) if merit > best_merit else (stunted, best_merit)
                 elif sum(not camera.has_prior_focal_length for camera in cameras) < 2:
