@@ -257,6 +257,7 @@ class Solver:
         options.ceres.loss_function_scale = LOSS_SCALE
         solver = options.ceres.solver_options
         solver.max_num_iterations, solver.initial_trust_region_radius = _MAX_FINAL_ITERATIONS, _FINAL_RADIUS
+        solver.use_nonmonotonic_steps = True  # a step that undoes a bend first raises the cost
         solver.function_tolerance = min(solver.function_tolerance, freedom.tolerance)
         for row in sorted(freedom.images or tracks.by_image):
             config.add_image(scene.images[row].image_id)
