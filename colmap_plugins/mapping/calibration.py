@@ -12,6 +12,8 @@ from colmap_plugins.mapping.solver import LOSS_SCALE, Freedom
 from colmap_plugins.types import Camera, Image
 
 _MIN_SHARERS = 3  # two photos agree with any one focal length
+# Of the images of one kind. If more disagree, they are several cameras' and the others agree by chance.
+_MIN_AGREEMENT = 0.75
 _FOCAL_SPREAD = 0.1  # around the median; one lens's own estimates stay within it, and a zoom's need not
 _MAX_COST_RATIO = 1.15  # of an image, shared over alone. Fitting its own noise gains it a few per cent.
 _MIN_IMAGES_FOR_CENTER = 5  # with fewer, a turn of each camera explains a shift of the principal point
@@ -27,9 +29,15 @@ Adjust = Callable[[Scene, Points, Freedom], tuple[Scene, Points]]
 
 def share_cameras(scene: Scene, points: Points, initial: Scene, adjust: Adjust) -> tuple[Scene, Points]:
     """Give one camera to images that differ in nothing known, unless that fits them clearly worse."""
-    groups = [_near_median(scene, rows) for rows in _kinds(initial, points).values()]
+    kinds = _kinds(initial, points)
+    groups = [_near_median(scene, rows) for rows in kinds.values()]
     for _ in range(2):  # the second time without those that did not fit
-        groups = [rows for rows in groups if len({scene.images[row].camera for row in rows}) >= _MIN_SHARERS]
+        groups = [
+            rows
+            for rows in groups
+            if len({scene.images[row].camera for row in rows}) >= _MIN_SHARERS
+            and len(rows) >= _MIN_AGREEMENT * len(kinds[_kind(initial.images[rows[0]])])
+        ]
         if not groups:
             break
         shared: dict[int, Image] = {}
@@ -45,7 +53,7 @@ def share_cameras(scene: Scene, points: Points, initial: Scene, adjust: Adjust) 
             fits = _costs(*adjust(*trial, Freedom(principal_points=True, fixed_cameras=fixed))) <= limits
         if fits[members].all():
             return trial
-        groups = [[row for row in rows if fits[row]] for rows in groups if fits[rows].mean() > 0.5]
+        groups = [[row for row in rows if fits[row]] for rows in groups]
     return scene, points
 
 
@@ -96,10 +104,9 @@ def _kinds(initial: Scene, points: Points) -> dict[Camera, list[int]]:
 
 
 def _near_median(scene: Scene, rows: list[int]) -> list[int]:
-    """Those of about the median focal length, if they are most."""
     focals = np.array([scene.images[row].camera.params[0] for row in rows])
     is_near = np.abs(focals / np.median(focals) - 1) <= _FOCAL_SPREAD
-    return np.compress(is_near, rows).tolist() if is_near.mean() > 0.5 else []
+    return np.compress(is_near, rows).tolist()
 
 
 def _median_of(scene: Scene, rows: list[int]) -> Image:

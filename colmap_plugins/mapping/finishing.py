@@ -18,6 +18,7 @@ _MAX_MEAN_LENGTH = 10  # of tracks, for all images to be adjusted: each costs it
 # A bend lies along a curved valley of the cost, where steps gain little. Most of that way is gone with few
 # observations, where it is cheap, and the rest with many.
 _TOLERANCE_WITH_FEW, _TOLERANCE_WITH_MANY = 1e-7, 1e-6
+_MAX_OWN_CAMERAS = 0.1  # of a model's images; a few zoomed ones are not worth adjusting all the others
 _MAX_CLOSURES = 10  # each costs an adjustment, and brings the ends of other loops nearer too
 _MAX_STRAIN = 1.03  # of the mean error and the observations, which closing a true loop leaves alone
 _MIN_TO_PLACE = 50  # an image that sees fewer of the keyframes' points is adjusted with them
@@ -64,6 +65,12 @@ class Finisher:
         scene = self._adjust_all(
             scene, points, is_keyframe, calibrate=True, tolerance=_TOLERANCE_WITH_FEW if is_long else 1.0
         )
+        # Keyframes stand in for images through the same lens, but not for those with lenses of their own.
+        if _has_own_camera(scene)[scene.is_registered & ~is_keyframe].sum() > _MAX_OWN_CAMERAS * scene.size:
+            is_keyframe = scene.is_registered
+            tracks = all_tracks.select(self._problem.thin(all_tracks, quota, is_keyframe))
+            points = self._problem.triangulate(tracks, scene)
+            scene = self._adjust_all(scene, points, is_keyframe, calibrate=False)
         return self._straighten(scene, all_tracks, is_keyframe) if is_long else scene
 
     def _straighten(self, scene: Scene, tracks: Tracks, is_keyframe: np.ndarray) -> Scene:
@@ -126,6 +133,11 @@ class Finisher:
     def _adjust(self, scene: Scene, points: Points, freedom: Freedom) -> tuple[Scene, Points]:
         scene, xyz = self._problem.solve("adjust", scene, points, freedom)
         return scene, points._replace(xyz=xyz)
+
+
+def _has_own_camera(scene: Scene) -> np.ndarray:
+    _, cameras, counts = np.unique(scene.camera_ids, return_inverse=True, return_counts=True)
+    return counts[cameras] == 1
 
 
 def _is_long(scene: Scene, points: Points) -> bool:

@@ -13,6 +13,7 @@ import pytest
 
 import colmap_plugins as cp
 from colmap_plugins.formats.database import Database
+from colmap_plugins.mapping.finishing import Finisher
 from colmap_plugins.mapping.registration import Registration
 from colmap_plugins.types import PairResult
 
@@ -125,6 +126,25 @@ def test_photos_of_one_lens_share_a_camera_and_zoomed_ones_keep_theirs(tmp_path,
     focals = [model.find_image_with_name(view.name).camera.focal_length / FOCAL for view in views[:4]]
     assert model.num_cameras() == 3 and focals == pytest.approx([1.4, 1, 1, 1.04], rel=0.01)
     assert summary.models[0].num_shared == count - 3
+
+
+def test_photos_of_many_lenses_share_none_although_some_agree(tmp_path):
+    views = cloud(10, zooms=(1.4, 1.2, 0.8, 1.3))
+    assert mapped(linked(tmp_path / "d.db", views, own_cameras=True))[1].num_cameras() == 10
+
+
+def test_photos_with_their_own_lenses_are_all_in_the_last_adjustment(tmp_path, monkeypatch):
+    adjusted, adjust = [], Finisher._adjust
+
+    def watched(self, scene, points, freedom):
+        adjusted.append(len(points.tracks.by_image) if freedom.images is None else 0)
+        return adjust(self, scene, points, freedom)
+
+    monkeypatch.setattr(Finisher, "_adjust", watched)
+    mapped(linked(tmp_path / "one.db", cloud(40)))
+    assert max(adjusted) < 40
+    mapped(linked(tmp_path / "own.db", cloud(40), own_cameras=True), share_cameras=False)
+    assert adjusted[-1] == 40
 
 
 @pytest.mark.parametrize("layout", synthetic.LAYOUTS)
