@@ -256,7 +256,10 @@ def test_an_interrupt_ends_the_solver_and_leaves_the_old_model(small, tmp_path):
     before = (tmp_path / "sparse/0/images.bin").read_bytes()
     large = linked(tmp_path / "large.db", synthetic.orbit(150, 3000, step=2.4, reach=10, clutter=5))
     words = [sys.executable, "-m", "colmap_plugins", "map", large, "-o", tmp_path / "sparse", "--overwrite"]
-    with subprocess.Popen(words, stderr=subprocess.PIPE) as process:
+    # A shell's background jobs ignore SIGINT, and so would their children.
+    with subprocess.Popen(
+        words, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
         while not (children := psutil.Process(process.pid).children()):
             time.sleep(0.01)
         process.send_signal(signal.SIGINT)
