@@ -28,7 +28,7 @@ def run(*words, **variables):
 
 
 class Program:
-    """Reached through our pass-through, always in the spelling of COLMAP 3.8."""
+    """Behind our commands, which keep to its layout. Flags are in the spelling of COLMAP 3.8."""
 
     def __init__(self, path):
         self.variables = {"COLMAP_PLUGINS_COLMAP": path}

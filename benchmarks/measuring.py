@@ -11,6 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 OURS = [sys.executable, "-m", "colmap_plugins"]
+#: An environment in which our kernels are compiled without AVX-512.
+FOR_AVX2 = os.environ | {
+    "NUMBA_CPU_NAME": "znver3",
+    "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt,+f16c,+sse4.2",
+}
 
 
 class Measurement(NamedTuple):

@@ -3,14 +3,11 @@
 Our time is the median of three runs, with the kernels compiled. The table goes to standard output.
 """
 
-import os
 from statistics import geometric_mean, median
 
-from measuring import header, ours, processor, row, stock
+from measuring import FOR_AVX2, header, ours, processor, row, stock
 from scenes import LARGE, SMALL, Scenes, parser
 from scoring import score_edges
-
-AVX2_FEATURES = "+avx2,+fma,+bmi,+bmi2,+popcnt,+lzcnt,+f16c,+sse4.2"
 
 
 def time_ours(scenes, source, *flags, repeats=3, **settings):
@@ -28,7 +25,6 @@ def main():
     arguments.add_argument("--avx2", action="store_true", help="also time our kernels compiled for AVX2")
     options = arguments.parse_args()
     scenes, threads = Scenes(options), ("--threads", options.threads)
-    avx2 = os.environ | {"NUMBA_CPU_NAME": "znver3", "NUMBA_CPU_FEATURES": AVX2_FEATURES}
     print(processor())
     header(
         "Scene",
@@ -47,7 +43,7 @@ def main():
         source = scenes.combine(f"{name}-{len(photos)}", photos)[0]
         reference = scenes.fresh_copy(source, f"stock-{name}-{len(photos)}")
         peer = stock("match_exhaustive", reference, f"{{'num_threads': {options.threads}}}").seconds
-        narrow = time_ours(scenes, source, *threads, env=avx2) if options.avx2 else float("nan")
+        narrow = time_ours(scenes, source, *threads, env=FOR_AVX2) if options.avx2 else float("nan")
         single, seconds = time_ours(scenes, source, "--threads", 1), time_ours(scenes, source, *threads)
         theirs, found = score_edges(reference), score_edges(scenes.work / "copy-scratch.db")
         strong = [pair for pair, (inliers, _) in theirs.items() if inliers >= 30]

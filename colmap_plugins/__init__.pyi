@@ -1,3 +1,4 @@
+from .cli.colmap.extractor import extract_features as extract_features
 from .cli.colmap.functions import geometric_verification as geometric_verification
 from .cli.colmap.functions import match_exhaustive as match_exhaustive
 from .cli.colmap.functions import match_image_pairs as match_image_pairs

@@ -32,7 +32,7 @@ PROJECT = "colmap_plugins"
 hookspec = pluggy.HookspecMarker(PROJECT)
 hookimpl = pluggy.HookimplMarker(PROJECT)
 
-WORKER_HOOKS = ("match_features", "refine_matches", "verify_matches", "match_guided")
+PAIR_HOOKS = ("match_features", "refine_matches", "verify_matches", "match_guided")  # on workers
 
 
 @hookspec(firstresult=True)

@@ -23,6 +23,17 @@ def has_gpu() -> bool:
     return bool(pycolmap.has_cuda and pycolmap.get_num_cuda_devices())
 
 
+def has_cuda_device() -> bool:
+    """Whether NVIDIA's driver offers this process a GPU, whatever pycolmap was built with."""
+    import ctypes
+
+    try:
+        driver, count = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1"), ctypes.c_int()
+    except OSError:
+        return False
+    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+
+
 def available_memory() -> int:
     """Bytes: what is free, or less if a container or `ulimit` says so."""
     import psutil

@@ -21,7 +21,7 @@ MATCHERS = ("cascade", "exact")
 REFINERS = ("auto", "rrwm", "rrwhm", "none")
 PRUNERS = ("auto", "learned", "none")
 DEFAULT_BUDGET = 20.0  # pairs for each image: half to find the components, half to make them firm
-EXTRACTORS = ("auto", "colmap")
+EXTRACTORS = ("auto", "fast", "colmap")
 MAPPERS = ("auto", "fast", "colmap")
 DEFAULT_CAMERA_MODEL = "SIMPLE_RADIAL"
 
@@ -72,6 +72,7 @@ class ExtractOptions(Options):
 
     extractor: str = _choice(EXTRACTORS)
     max_num_features: int = _number(8192, 1)
+    min_num_features: int | None = _number(None, 0)  # None chooses by the photo's size
     max_image_size: int = _number(3200, 1)
     masks: str | os.PathLike | None = None
     camera_mask: str | os.PathLike | None = None

@@ -230,8 +230,11 @@ class Demand(Enum):
 
 
 class Pixels(Protocol):
-    def __call__(self, color: bool = False) -> np.ndarray:
-        """Decode a photo as it is stored, whichever way up: (H, W) uint8, or (H, W, 3) in RGB."""
+    def __call__(self, color: bool = False, *, any_depth: bool = False) -> np.ndarray:
+        """Decode a photo as it is stored, whichever way up: (H, W) uint8, or (H, W, 3) in RGB.
+
+        With `any_depth`, a PNG, TIFF or PNM of 16 bits gives uint16.
+        """
 
 
 class Collection(Protocol):

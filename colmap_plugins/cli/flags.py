@@ -30,8 +30,15 @@ _COMMON = (
     click.option("--threads", type=int, metavar="N", help="[default: all processors]"),
     click.option("--seed", type=int, metavar="N", help="[default: 0]"),
 )
+_SCHEDULER = click.option(
+    "--scheduler", metavar="ADDRESS", help="Work on the workers of this Dask scheduler."
+)
 _EXTRACTION = (
-    click.option("--extractor", type=click.Choice(EXTRACTORS), help="colmap is COLMAP's own SIFT."),
+    click.option(
+        "--extractor",
+        type=click.Choice(EXTRACTORS),
+        help="fast is our SIFT, and the default; colmap is COLMAP's.",
+    ),
     click.option("--camera-model", metavar="NAME", help="As in COLMAP.  [default: SIMPLE_RADIAL]"),
     click.option("--single-camera", is_flag=True, default=None, help="All photos share their intrinsics."),
     click.option("--masks", metavar="FOLDER", help="NAME.png for each photo NAME, black where to ignore it."),
@@ -39,6 +46,7 @@ _EXTRACTION = (
     click.option(
         "--max-image-size", type=int, metavar="PIXELS", help="Reduce larger photos.  [default: 3200]"
     ),
+    _SCHEDULER,
 )
 _MAPPING = (
     click.option(
@@ -74,7 +82,7 @@ _MATCHING = (
     click.option("--max-ratio", type=float, help="Store only matches that pass this ratio test."),
     click.option("--max-distance", type=float, help="Store only matches this near.  [default: 0.7]"),
     click.option("--memory", metavar="SIZE", help="Limit cached features, such as 4GiB."),
-    click.option("--scheduler", metavar="ADDRESS", help="Match on the workers of this Dask scheduler."),
+    _SCHEDULER,
     click.option(
         "--reverify", is_flag=True, default=None, help="Verify finished pairs' stored matches again."
     ),
@@ -92,7 +100,7 @@ _STAGES = {ExtractOptions: _EXTRACTION, MatchOptions: _MATCHING, MapOptions: _MA
 
 def stage_flags(*stages: type[Options]) -> Callable[[Callable], Callable]:
     def decorate(command: Callable) -> Callable:
-        for flag in reversed([*(flag for stage in stages for flag in _STAGES[stage]), *_COMMON]):
+        for flag in reversed([*dict.fromkeys(flag for stage in stages for flag in _STAGES[stage]), *_COMMON]):
             command = flag(command)
         return command
 

@@ -1,64 +1,87 @@
-"""The built-in extractor."""
+"""The built-in extractor: our own SIFT, on a photo that is reduced and turned as COLMAP would."""
 
 import threading
-from queue import LifoQueue
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
-import pycolmap
+import cv2
+import numpy as np
 
-from colmap_plugins.child import Child, ChildDied
-from colmap_plugins.errors import InputError, UnusablePhoto
-from colmap_plugins.extraction.colmap_sift import SiftExtractor
+from colmap_plugins.extraction.framing import quarter_turns, restore
+from colmap_plugins.extraction.settings import SiftSettings, colmap_settings, reason_for_colmap
 from colmap_plugins.hookspecs import hookimpl
-from colmap_plugins.machine import available_processors, has_gpu
+from colmap_plugins.machine import available_memory
 from colmap_plugins.options import ExtractOptions
 from colmap_plugins.types import Features, Image, Pixels
 
+#: Up to this reduction, cubic interpolation keeps the fine detail that COLMAP's filter does. Then it aliases.
+_MAX_CUBIC_REDUCTION = 1.5
+_MEMORY_SHARE = 0.7  # of the memory at hand, for the photos under way
 
-class ColmapExtractor:
+
+class FastExtractor:
     def __init__(self) -> None:
-        self._children: list[Child] = []
-        self._idle, self._lock, self._is_closed = LifoQueue[Child](), threading.Lock(), False
+        self._idle_canvases: list[Any] = []
+        self._num_busy, self._returned = 0, threading.Condition()
+
+    def __reduce__(self) -> tuple:
+        return FastExtractor, ()  # a cluster's worker has its own memory
 
     @hookimpl
-    def extract_features(self, image: Image, pixels: Pixels, options: ExtractOptions) -> Features:
-        with self._lock:
-            if not self._children:
-                settings = colmap_settings(options)
-                count = 1 if settings.use_gpu else available_processors()
-                self._children = [Child(SiftExtractor, settings) for _ in range(count)]
-                for child in self._children:
-                    self._idle.put(child)
-        child = self._idle.get()
+    def extract_features(
+        self, image: Image, pixels: Pixels, mask: np.ndarray | None, options: ExtractOptions
+    ) -> Features | None:
+        if options.extractor == "colmap" or reason_for_colmap(options):
+            return None
+        from colmap_plugins.extraction.sift import extract_sift  # and Numba with it
+        from colmap_plugins.kernels.compiling import announcing_compilation
+
+        photo_size, turns = (image.camera.width, image.camera.height), quarter_turns(image.gravity)
+        reduction = max(1, max(photo_size) / options.max_image_size)
+        width, height = (max(1, round(side / reduction)) for side in photo_size)
+        settings = SiftSettings.of(colmap_settings(options).sift)
+
+        def framed(values: np.ndarray, interpolation: int) -> np.ndarray:
+            values = (
+                cv2.resize(values, (width, height), interpolation=interpolation) if reduction > 1 else values
+            )
+            return cv2.rotate(values, 3 - turns) if turns else values
+
+        with self._canvas(width * height) as canvas, announcing_compilation():
+            is_slight = reduction <= _MAX_CUBIC_REDUCTION
+            grey = framed(pixels(any_depth=True), cv2.INTER_CUBIC if is_slight else cv2.INTER_AREA)
+            mask = None if mask is None else framed(mask, cv2.INTER_NEAREST_EXACT)
+            if (enough := options.min_num_features) is None:
+                enough = settings.enough_features(grey.size if mask is None else cv2.countNonZero(mask))
+            keypoints, descriptors = extract_sift(grey, settings, enough, mask, canvas)
+        return Features(image, restore(keypoints, grey.shape[::-1], turns, photo_size), descriptors)
+
+    @contextmanager
+    def _canvas(self, num_pixels: int) -> Iterator[Any]:
+        """Waits while the photos under way fill the memory, as large ones on many threads would."""
+        from colmap_plugins.extraction.filters import Canvas
+        from colmap_plugins.extraction.scale_space import BYTES_PER_PIXEL
+
+        with self._returned:
+            limit = max(1, int(self._memory // (BYTES_PER_PIXEL * num_pixels)))
+            self._returned.wait_for(lambda: self._num_busy < limit)
+            del self._idle_canvases[limit - self._num_busy :]
+            canvas = self._idle_canvases.pop() if self._idle_canvases else Canvas()
+            self._num_busy += 1
         try:
-            colors = pixels(color=True)
-            if self._is_closed:
-                raise ChildDied("extraction has ended")
-            return Features(image, *child.call("extract", colors, image.gravity))
-        except (ChildDied, MemoryError, RuntimeError, ValueError) as error:
-            raise UnusablePhoto(f"COLMAP's extractor failed or ran out of memory: {error}") from error
+            yield canvas
         finally:
-            self._idle.put(child)
+            with self._returned:
+                self._num_busy -= 1
+                self._idle_canvases.append(canvas)
+                self._returned.notify_all()
+
+    @cached_property
+    def _memory(self) -> float:
+        return _MEMORY_SHARE * available_memory()
 
     def close(self) -> None:
-        """End the processes, and with them any call under way."""
-        with self._lock:
-            children, self._is_closed = [] if self._is_closed else self._children, True
-        for child in children:
-            child.kill()
-        for child in [self._idle.get() for _ in children]:
-            child.close()
-            self._idle.put(child)
-
-
-def colmap_settings(options: ExtractOptions) -> Any:
-    """A `pycolmap.FeatureExtractionOptions`."""
-    settings = pycolmap.FeatureExtractionOptions(num_threads=options.num_threads, use_gpu=has_gpu())
-    try:
-        settings.mergedict(dict(options.extractor_options or {}))
-    except (AttributeError, TypeError, ValueError) as error:
-        raise InputError(f"extractor_options: {error}") from error
-    settings.sift.max_num_features, settings.max_image_size = options.max_num_features, options.max_image_size
-    if not settings.check():
-        raise InputError("COLMAP refuses the extraction options, for the reason above")
-    return settings
+        with self._returned:
+            self._idle_canvases.clear()

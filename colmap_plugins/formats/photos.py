@@ -4,6 +4,8 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 
 from colmap_plugins.errors import InputError, UnusablePhoto
@@ -25,7 +27,7 @@ _SIGNATURES = {
     "JPEG XL": rb"\xff\x0a|\0{3}\x0cJXL",
     "Photoshop": rb"8BPS",
 }
-_SIGNATURE_BYTES = 16  # hold the longest of these signatures, which has twelve
+SIGNATURE_BYTES = 16  # hold the longest of these signatures, which has twelve
 # These name a file as a photo even if its content is none, so that it is not passed over in silence.
 _PHOTO_SUFFIXES = r"jpe?g|jpe|jfif|png|tiff?|bmp|webp|p[pgn]m|jp2|jxl|exr|hdr|tga|gif|hei[cf]|avif"
 # Many raw files begin as TIFF does, and would be read as their small preview.
@@ -78,22 +80,28 @@ def _is_photo(path: Path) -> bool:
     if has_suffix(_PHOTO_SUFFIXES):
         return True
     try:
-        return path.is_file() and format_of(read_file(path, _SIGNATURE_BYTES)) is not None
+        return path.is_file() and format_of(read_file(path, SIGNATURE_BYTES)) is not None
     except UnusablePhoto:
         return False
 
 
 def format_of(data: bytes) -> str | None:
-    head = data[:_SIGNATURE_BYTES]
+    head = data[:SIGNATURE_BYTES]
     return next((name for name, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), None)
 
 
 def read_file(path: Path, size: int = -1) -> bytes:
+    with open_file(path) as file:
+        return file.read(size)
+
+
+@contextmanager
+def open_file(path: Path) -> Iterator[BufferedReader]:
     try:
         if path.exists() and not path.is_file():  # a pipe would never end
             raise UnusablePhoto("not an ordinary file")
         with path.open("rb") as file:
-            return file.read(size)
+            yield file
     except OSError as error:
         raise UnusablePhoto(_cannot_read(error)) from error
 

@@ -1,92 +1,148 @@
-"""Reading a photo's pixels and EXIF as COLMAP does."""
+"""Reading a photo's pixels and header. Everything that shows or measures a photo goes through here."""
 
+import importlib
 import io
-import math
+import re
+import struct
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, Self
 
 import cv2
 import numpy as np
-import PIL.Image
-from PIL.ExifTags import GPS, IFD, Base
+from PIL.ExifTags import Base
 
 from colmap_plugins.errors import UnusablePhoto
-from colmap_plugins.formats.photos import format_of, read_file
+from colmap_plugins.formats.exif import Header, read_header
+from colmap_plugins.formats.photos import SIGNATURE_BYTES, format_of, read_file
 
-#: The formats that OpenCV decodes, by their names in Pillow, which reads their headers.
-_PILLOW_NAMES = {"JPEG": "JPEG", "PNG": "PNG", "TIFF": "TIFF", "BMP": "BMP", "PNM": "PPM", "WebP": "WEBP"}
-_LOOKAHEAD = bytes(16)  # lets a JPEG that lacks only its end marker decode
-#: By EXIF orientation.
-_GRAVITY = {1: (0.0, 1.0, 0.0), 3: (0.0, -1.0, 0.0), 6: (1.0, 0.0, 0.0), 8: (-1.0, 0.0, 0.0)}
-#: What COLMAP reads, by directory.
-_TAGS: dict[Any, tuple[Any, ...]] = {
-    None: (Base.Make, Base.Model, Base.Orientation),
-    IFD.Exif: (
-        Base.FocalLength,
-        Base.FocalLengthIn35mmFilm,
-        Base.FocalPlaneXResolution,
-        Base.FocalPlaneResolutionUnit,
-    ),
-    IFD.GPSInfo: tuple(GPS(tag) for tag in range(GPS.GPSLatitudeRef, GPS.GPSAltitude + 1)),
+MAX_NUM_PIXELS = 500_000_000  # the largest aerial and pixel-shift cameras give about 400 million
+
+#: What reads each format's header. `PIL.Image.open` would refuse an aerial camera's photo for its size.
+_READERS = {
+    "JPEG": "PIL.JpegImagePlugin:JpegImageFile",
+    "PNG": "PIL.PngImagePlugin:PngImageFile",
+    "TIFF": "PIL.TiffImagePlugin:TiffImageFile",
+    "BMP": "PIL.BmpImagePlugin:BmpImageFile",
+    "PNM": "PIL.PpmImagePlugin:PpmImageFile",
+    "WebP": "PIL.WebPImagePlugin:WebPImageFile",
+    "AVIF": "PIL.AvifImagePlugin:AvifImageFile",
+    "HEIC": "pillow_heif:HeifImageFile",
 }
-PIL.Image.init()
-
-
-class Header(NamedTuple):
-    """What a database keeps of a photo, apart from its features."""
-
-    width: int
-    height: int
-    exif_camera: str | None = None  # the same for photos that may share intrinsics
-    focal_length: float | None = None  # in pixels
-    position: tuple[float, float, float] | None = None  # latitude, longitude, altitude
-    gravity: tuple[float, float, float] | None = None  # in the camera's frame
+_DECODED_BY_PILLOW = ("AVIF", "HEIC")  # OpenCV decodes the others above, and COLMAP any further format
+#: These tell only the size of a photo that COLMAP then decodes. TGA has no signature.
+_SIZE_READERS = {
+    "GIF": "PIL.GifImagePlugin:GifImageFile",
+    "JPEG 2000": "PIL.Jpeg2KImagePlugin:Jpeg2KImageFile",
+    "Photoshop": "PIL.PsdImagePlugin:PsdImageFile",
+    None: "PIL.TgaImagePlugin:TgaImageFile",
+}
+_EXR_HEADER_BYTES = 2**16  # hundreds of channels would fit
+_LOOKAHEAD = bytes(16)  # lets a JPEG that lacks only its end marker decode
+_REDUCTIONS = {
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+}
+#: By EXIF orientation, the quarter turns anticlockwise from upright to stored, and whether to mirror then.
+_TO_STORED = {
+    2: (0, True),
+    3: (2, False),
+    4: (2, True),
+    5: (3, True),
+    6: (1, False),
+    7: (1, True),
+    8: (3, False),
+}
 
 
 class Photo:
     """A photo's file. Every method raises `UnusablePhoto` with the cause if it cannot be read."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._data = path, read_file(path)
-        if not self._data:
+    def __init__(self, source: Path | bytes) -> None:
+        self._source = source
+        if not (signature := self._read(SIGNATURE_BYTES)):
             raise UnusablePhoto("an empty file")
-        self._kind = format_of(self._data)
+        self._kind = format_of(signature)
+
+    def in_memory(self) -> Self:
+        """The same photo, for a machine that cannot see its file."""
+        return type(self)(self._read())
 
     def header(self) -> Header:
-        if self._kind not in _PILLOW_NAMES:
+        if self._kind not in _READERS:
             bitmap = self._bitmap()
             return Header(bitmap.width, bitmap.height)
         with self._opened() as photo:
-            is_tiff = self._kind == "TIFF"  # whose size Pillow gives as if it were turned upright
-            width, height = (
-                (photo.tag_v2[Base.ImageWidth], photo.tag_v2[Base.ImageLength]) if is_tiff else photo.size
-            )
-            exif = _relevant_exif(photo)
-        return _interpret(exif, width, height) if exif else Header(width, height)
+            return read_header(photo, *self._size(photo))
 
-    def pixels(self, color: bool = False) -> np.ndarray:
-        """As stored, whichever way up the camera was: (H, W) uint8, or (H, W, 3) in RGB."""
-        if self._kind not in _PILLOW_NAMES:
+    def pixels(self, color: bool = False, *, any_depth: bool = False, min_side: float = np.inf) -> np.ndarray:
+        """Implements `Pixels`. A JPEG may come reduced, but keeps `min_side` pixels along its longer side."""
+        if self._kind not in _READERS:
             return self._bitmap(color).to_array()
-        flags = (cv2.IMREAD_COLOR_RGB if color else cv2.IMREAD_GRAYSCALE) | cv2.IMREAD_IGNORE_ORIENTATION
+        with self._opened() as photo:
+            longer_side = max(self._size(photo))
+            if self._kind in _DECODED_BY_PILLOW:
+                return self._decode_with_pillow(photo, color)
+            if self._kind == "TIFF" and photo.tag_v2.get(Base.Orientation, 1) != 1:
+                return self._bitmap(color).to_array()  # OpenCV turns it, whatever it is told
+        flags = cv2.IMREAD_IGNORE_ORIENTATION | color * cv2.IMREAD_COLOR_RGB | any_depth * cv2.IMREAD_ANYDEPTH
+        if self._kind == "JPEG":
+            flags |= next(
+                (flag for factor, flag in _REDUCTIONS.items() if longer_side / factor >= min_side), 0
+            )
         try:
-            pixels = cv2.imdecode(np.frombuffer(self._data + _LOOKAHEAD, np.uint8), flags)
+            pixels = cv2.imdecode(np.frombuffer(self._read() + _LOOKAHEAD, np.uint8), flags)
         except cv2.error as error:
-            raise UnusablePhoto(f"a {self._kind} file that is damaged, or has over 2**30 pixels") from error
+            raise self._damaged() from error
         if pixels is None:
             raise self._damaged()
-        if self._kind == "TIFF":
-            with self._opened() as photo:
-                if photo.tag_v2.get(Base.Orientation, 1) != 1:  # OpenCV turns it, whatever it is told
-                    return self._bitmap(color).to_array()
-        return pixels
+        return pixels if pixels.dtype in (np.uint8, np.uint16) else self._bitmap(color).to_array()
 
-    def _opened(self) -> Any:
-        try:  # `PIL.Image.open` would refuse an aerial camera's photo for its size
-            return PIL.Image.OPEN[_PILLOW_NAMES[str(self._kind)]][0](io.BytesIO(self._data), "")
+    def _read(self, size: int = -1) -> bytes:
+        return (
+            read_file(self._source, size)
+            if isinstance(self._source, Path)
+            else io.BytesIO(self._source).read(size)
+        )
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        """As Pillow's image, of which only the header is read."""
+        module, _, name = (_READERS.get(self._kind or "") or _SIZE_READERS[self._kind]).partition(":")
+        reader, source = getattr(importlib.import_module(module), name), self._source
+        try:
+            file: BinaryIO | Path = source if isinstance(source, Path) else io.BytesIO(source)
+            photo = reader(file)
         except Exception as error:  # Pillow's parsers raise all kinds
             raise self._damaged() from error
+        with photo:
+            yield photo
+
+    def _size(self, photo: Any) -> tuple[int, int]:
+        """As stored, where Pillow gives it as if the photo were turned upright."""
+        width, height = photo.size
+        if self._kind == "TIFF":
+            width, height = photo.tag_v2[Base.ImageWidth], photo.tag_v2[Base.ImageLength]
+        elif _to_stored(photo)[0] % 2:
+            width, height = height, width
+        _check_size(width, height)
+        return width, height
+
+    def _decode_with_pillow(self, photo: Any, color: bool) -> np.ndarray:
+        try:
+            # Pillow would clip a monochrome photo of 10 bits to 8, where it should scale it.
+            deep = photo.mode.startswith("I;16")
+            photo = photo.point(lambda value: value / 256) if deep else photo
+            pixels = np.asarray(photo.convert("RGB" if color else "L"))
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise self._damaged() from error
+        turns, is_mirrored = _to_stored(photo)
+        return np.rot90(pixels, turns)[:, :: -1 if is_mirrored else 1].copy()
 
     def _damaged(self) -> UnusablePhoto:
         return UnusablePhoto(f"a truncated or damaged {self._kind} file")
@@ -94,57 +150,36 @@ class Photo:
     def _bitmap(self, color: bool = False) -> Any:
         import pycolmap
 
-        if (bitmap := pycolmap.Bitmap.read(self._path, as_rgb=color)) is None:
-            advice = f"{self._kind} that COLMAP cannot read; convert it to JPEG or PNG"
-            raise UnusablePhoto(advice if self._kind else "not an image")
+        _check_size(*self._declared_size())
+        with tempfile.TemporaryDirectory() as folder:
+            if isinstance(path := self._source, bytes):
+                (path := Path(folder, "photo")).write_bytes(self._read())
+            if (bitmap := pycolmap.Bitmap.read(path, as_rgb=color)) is None:
+                advice = f"{self._kind} that COLMAP cannot read; convert it to JPEG or PNG"
+                raise UnusablePhoto(advice if self._kind else "not an image")
         return bitmap
 
-
-def _relevant_exif(photo: Any) -> bytes:
-    """Only the tags that COLMAP reads, written anew, so that no damaged block reaches it."""
-    try:
-        # A PNG's own method decodes every pixel, in case some EXIF follows them.
-        found, exif = PIL.Image.Image.getexif(photo), PIL.Image.Exif()
-        for directory, tags in _TAGS.items():
-            source = found.get_ifd(directory) if directory else found
-            if values := {tag: source[tag] for tag in tags if tag in source}:
-                exif.update({directory: values} if directory else values)
-        return exif.tobytes() if exif else b""
-    except Exception:  # a photo is of use without its EXIF
-        return b""
+    def _declared_size(self) -> tuple[int, int]:
+        """Of a photo that COLMAP would decode whole before it tells. Zero if it is not known."""
+        if self._kind in _SIZE_READERS:
+            with suppress(UnusablePhoto), self._opened() as photo:
+                return photo.size
+        if window := re.search(rb"(?s)dataWindow\0box2i\0.{4}(.{16})", self._read(_EXR_HEADER_BYTES)):
+            left, top, right, bottom = struct.unpack("<4i", window[1])
+            return right - left + 1, bottom - top + 1
+        return 0, 0
 
 
-def _interpret(exif: bytes, width: int, height: int) -> Header:
-    """pycolmap knows the cameras' sensors, but reads EXIF only with all pixels. So it gets tiny photos."""
-    import pycolmap
+def _to_stored(photo: Any) -> tuple[int, bool]:
+    """What undoes the turn that HEIC's reader gives a photo."""
+    return _TO_STORED.get(photo.info.get("original_orientation"), (0, False))
 
-    with tempfile.TemporaryDirectory() as folder:
 
-        def probe(*size: int) -> Any:
-            PIL.Image.new("L", (size[0], size[1])).save(path := Path(folder, "probe.jpg"), exif=exif)
-            return pycolmap.Bitmap.read(path, as_rgb=False)
-
-        bitmap, focal_length = probe(4, 3), None
-        # By its source, a focal length in pixels is fixed, or grows with the longer side or the diagonal.
-        if (tiny := bitmap.exif_focal_length()) and math.isfinite(tiny):
-            if probe(4, 4).exif_focal_length() != tiny:
-                focal_length = tiny / 5 * math.sqrt(width**2 + height**2)
-            else:
-                focal_length = (
-                    tiny if probe(8, 6).exif_focal_length() == tiny else tiny / 4 * max(width, height)
-                )
-    camera, position = (
-        bitmap.exif_camera_model(),
-        (bitmap.exif_latitude(), bitmap.exif_longitude(), bitmap.exif_altitude()),
-    )
-    return Header(
-        width,
-        height,
-        camera and f"{camera.rpartition('-')[0]}-{width}x{height}",
-        focal_length,
-        None if None in position else position,
-        _GRAVITY.get(bitmap.exif_orientation()),
-    )
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_NUM_PIXELS:
+        raise UnusablePhoto(
+            f"{width} x {height} pixels, over the limit of {MAX_NUM_PIXELS // 10**6} megapixels"
+        )
 
 
 def read_mask(paths: list[Path], width: int, height: int) -> np.ndarray | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from colmap_plugins.errors import InputError
-from colmap_plugins.formats.photos import read_file
+from colmap_plugins.formats.photos import open_file
 from colmap_plugins.outputs import replacing
 
 FORMAT_VERSION = 1
@@ -75,7 +75,8 @@ def recorded_folder(database: str | os.PathLike) -> Path | None:
 
 
 def digest_of(path: Path) -> str:
-    return hashlib.sha256(read_file(path)).hexdigest()
+    with open_file(path) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def stamp_of(path: Path) -> list[int]:

@@ -7,19 +7,36 @@ import functools
 import pickle
 import re
 import zlib
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from llvmlite import binding
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
 from numba.core.runtime import _nrt_python
 
+from colmap_plugins.kernels.activity import compiling
+
+_MAX_WAIT_SECONDS = 60  # several times as long as any kernel takes to compile
+
 
 def with_quick_cache(kernel: Any, stamp: str) -> Any:
     """What was cached under another `stamp` is compiled again."""
     cache = _QuickCache(kernel.py_func)
     cache._cache_file = _CheckedFiles(cache.cache_path, cache._impl.filename_base, stamp)
-    kernel._cache = cache
+    kernel._cache, load_or_compile = cache, kernel.compile
+
+    def compile_once(signature: Any) -> Any:
+        """A process that needs a kernel while another compiles it waits for that one's."""
+        if cache._cache_file._load_index():
+            return load_or_compile(signature)
+        from filelock import FileLock
+
+        with compiling(), ExitStack() as stack:
+            with suppress(OSError, NotImplementedError):  # no locks here, or their holder has stalled
+                stack.enter_context(FileLock(f"{cache._cache_file._index_path}.lock", _MAX_WAIT_SECONDS))
+            return load_or_compile(signature)
+
+    kernel.compile = compile_once
     return kernel
 
 

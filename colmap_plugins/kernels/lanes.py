@@ -6,7 +6,7 @@ C-contiguous array, and nothing checks them.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -38,6 +38,7 @@ class _LanesModel(models.PrimitiveModel):
 
 
 _LANES, _FLOATS = _LanesType(types.uint32), _LanesType(types.float32)
+Lanes = Any  # how kernels annotate a vector
 Typed = tuple[Any, Callable]  # what an intrinsic returns: its signature and its code generator
 
 
@@ -109,6 +110,70 @@ _define_arithmetic(operator.add, "fadd")
 _define_arithmetic(operator.sub, "fsub")
 _define_arithmetic(operator.mul, "fmul")
 _define_arithmetic(operator.truediv, "fdiv")
+
+
+def _float_function(name: str, num_arguments: int) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return _call(builder, f"llvm.{name}.v{NUM_LANES}f32", _FLOATS.vector, *values)
+
+    if num_arguments == 1:
+        return intrinsic(lambda _, a: (_FLOATS(_FLOATS), generate))
+    return intrinsic(lambda _, a, b: (_FLOATS(_FLOATS, _FLOATS), generate))
+
+
+absolute = _float_function("fabs", 1)
+floor = _float_function("floor", 1)
+sqrt = _float_function("sqrt", 1)
+copysign = _float_function("copysign", 2)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_WORD, len(order)), list(order)))
+
+
+@intrinsic
+def store_interleaved(_: Any, array: Any, offset: Any, even: Any, odd: Any) -> Typed:
+    """Store the float lanes of two vectors in turn."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        both = _shuffle(
+            builder, values[2], values[3], [k // 2 + k % 2 * NUM_LANES for k in range(2 * NUM_LANES)]
+        )
+        builder.store(both, _pointer(context, builder, array, values[0], values[1], both.type), align=1)
+
+    return types.void(array, types.intp, _FLOATS, _FLOATS), generate
+
+
+@intrinsic
+def gather_runs(_: Any, array: Any, offset: Any, stride: Any, rows: Any, columns: Any) -> Typed:
+    """Four vectors: the float at `offset + stride * row + column` for each lane, and the next three.
+
+    Rows and columns are whole numbers in float lanes. Loading each run of four at once, and transposing
+    them, takes a quarter of the time of four gathers.
+    """
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        row, column = (builder.fptosi(each, _VECTOR) for each in values[3:])
+        starts = builder.add(builder.mul(row, _splat(builder, builder.trunc(values[2], _WORD))), column)
+        runs = []
+        for lane in range(NUM_LANES):
+            start = builder.zext(builder.extract_element(starts, _WORD(lane)), values[1].type)
+            position, run = builder.add(values[1], start), ir.VectorType(ir.FloatType(), 4)
+            runs.append(_read(context, builder, array, values[0], position, run))
+
+        def join(first: Any, second: Any) -> Any:
+            return _shuffle(builder, first, second, range(2 * first.type.count))
+
+        def mix(first: Any, second: Any, *picks: int) -> Any:  # within each group of four lanes
+            order = [start + k % 4 + k // 4 * NUM_LANES for start in range(0, NUM_LANES, 4) for k in picks]
+            return _shuffle(builder, first, second, order)
+
+        a, b, c, d = (join(join(runs[k], runs[k + 4]), join(runs[k + 8], runs[k + 12])) for k in range(4))
+        halves = [(mix(a, b, *picks), mix(c, d, *picks)) for picks in ((0, 4, 1, 5), (2, 6, 3, 7))]
+        vectors = [mix(*half, *picks) for half in halves for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
+        return context.make_tuple(builder, types.UniTuple(_FLOATS, 4), vectors)
+
+    return types.UniTuple(_FLOATS, 4)(array, types.intp, types.intp, _FLOATS, _FLOATS), generate
 
 
 @intrinsic

@@ -1,10 +1,12 @@
 """Extracting photos into a database, with COLMAP's rules for sharing cameras."""
 
 import dataclasses
+import logging
 import os
 from collections import deque
-from collections.abc import Hashable, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,21 +14,24 @@ from typing import NamedTuple
 import pycolmap
 
 from colmap_plugins.errors import InputError, UnusablePhoto
+from colmap_plugins.extraction.settings import reason_for_colmap
 from colmap_plugins.formats.database import Database
 from colmap_plugins.formats.database.images import is_plausible, read_cameras
 from colmap_plugins.formats.database.photos import PhotoTables
+from colmap_plugins.formats.exif import Header
 from colmap_plugins.formats.names import folder_of, printable
 from colmap_plugins.formats.photos import find_mask
-from colmap_plugins.formats.pixels import Header, Photo, is_unmasked, read_mask
+from colmap_plugins.formats.pixels import Photo, read_mask
 from colmap_plugins.kernels.cameras import from_pycolmap
 from colmap_plugins.machine import POLL_SECONDS
 from colmap_plugins.options import ExtractOptions, did_you_mean
 from colmap_plugins.pipeline.pipeline import Pipeline
-from colmap_plugins.pipeline.plugins.calling import Hooks
-from colmap_plugins.pipeline.plugins.checks import check_features
+from colmap_plugins.pipeline.workers.photos import find_features
 from colmap_plugins.types import Camera, CoordinateSystem, Features, Image
 
-_PHOTOS_PER_THREAD = 4  # read ahead, so that one slow photo idles no other thread
+logger = logging.getLogger(__name__)
+_PHOTOS_PER_SLOT = 4  # read ahead, so that one slow photo idles no other thread
+_MAX_PHOTOS_ON_A_CLUSTER = 256  # at once, which is more than one machine can read and store for
 
 
 class Task(NamedTuple):
@@ -36,7 +41,9 @@ class Task(NamedTuple):
     needs_camera: bool = True
 
 
-def check_camera_options(options: ExtractOptions) -> None:
+def check_options(options: ExtractOptions) -> None:
+    """Refuse what only pycolmap can judge."""
+    reason_for_colmap(options)
     known = [name for name in pycolmap.CameraModelId.__members__ if name != "INVALID"]
     if (model := options.camera_model.upper()) not in known:
         advice = did_you_mean(model, known) or f"; choose from {', '.join(known)}"
@@ -76,9 +83,9 @@ def _new_camera(header: Header, options: ExtractOptions) -> Camera:
 
 
 def _extract(
-    hooks: Hooks, options: ExtractOptions, folder: Path, task: Task
+    find: Callable[..., Features], options: ExtractOptions, folder: Path, task: Task
 ) -> tuple[Header, Features | None]:
-    """On a worker. The image has its own camera, and the id 0, until it is stored."""
+    """On a thread. The image has its own camera, and the id 0, until it is stored."""
     photo = Photo(folder / task.name)
     header = photo.header()
     if not task.needs_features:
@@ -95,17 +102,7 @@ def _extract(
         folder=folder,
     )
     mask = read_mask(mask_paths(task.name, options), header.width, header.height)
-    if mask is not None:
-        mask.flags.writeable = False
-    check = partial(check_features, image)
-    found = hooks.first(
-        "extract_features", check, image=image, pixels=photo.pixels, mask=mask, options=options
-    )
-    if mask is not None:
-        is_kept = is_unmasked(found.keypoints, mask)
-        descriptors = None if found.descriptors is None else found.descriptors[is_kept]
-        found = dataclasses.replace(found, keypoints=found.keypoints[is_kept], descriptors=descriptors)
-    return header, found
+    return header, find(image, photo, mask)
 
 
 class Extraction:
@@ -125,11 +122,15 @@ class Extraction:
     def run(self, tasks: Sequence[Task]) -> None:
         """Photos are stored in the tasks' order, so ids do not depend on the threads."""
         pipeline, waiting, pending = self._pipeline, deque(tasks), deque[Future]()
-        extract = partial(_extract, pipeline.hooks, self._options, self._folder)
-        with pipeline.progress("Extracting", len(tasks), "images") as progress:
+        if any(task.needs_features for task in tasks) and (reason := reason_for_colmap(self._options)):
+            logger.warning("Handing over to COLMAP's extractor, for %s.", reason)
+        with pipeline.progress("Extracting", len(tasks), "images") as progress, self._workers() as workers:
+            threads, find, count_slots = workers
             for task in tasks:
-                while waiting and len(pending) < _PHOTOS_PER_THREAD * self._options.num_threads:
-                    pending.append(pipeline.threads.submit(extract, waiting.popleft()))
+                while waiting and len(pending) < _PHOTOS_PER_SLOT * max(count_slots(), 1):
+                    pending.append(
+                        threads.submit(_extract, find, self._options, self._folder, waiting.popleft())
+                    )
                 pipeline.poll()
                 while not wait([pending[0]], POLL_SECONDS).done:
                     pipeline.poll()
@@ -138,6 +139,26 @@ class Extraction:
                 except UnusablePhoto as cause:
                     self.left_out[task.name] = str(cause)
                 progress.advance(1)
+
+    @contextmanager
+    def _workers(self) -> Iterator[tuple[ThreadPoolExecutor, Callable[..., Features], Callable[[], int]]]:
+        """The threads that read photos, what finds their features, and how many it takes at once."""
+        pipeline, options = self._pipeline, self._options
+        if pipeline.client is None:
+            yield (
+                pipeline.threads,
+                partial(find_features, pipeline.hooks, options),
+                lambda: options.num_threads,
+            )
+            return
+        from colmap_plugins.pipeline.workers.cluster_photos import ClusterExtractor
+
+        with closing(ClusterExtractor(pipeline.hooks, options, pipeline.client)) as cluster:
+            threads = ThreadPoolExecutor(_MAX_PHOTOS_ON_A_CLUSTER)
+            try:
+                yield threads, cluster.find_features, lambda: cluster.num_slots
+            finally:
+                threads.shutdown(wait=False, cancel_futures=True)
 
     def _store(self, task: Task, header: Header, features: Features | None) -> None:
         key = sharing_key(task.name, header.exif_camera, self._options)

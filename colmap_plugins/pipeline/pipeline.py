@@ -11,10 +11,11 @@ from typing import Any, Self, TypeVar
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database import Database
 from colmap_plugins.formats.record import recorded_folder
-from colmap_plugins.options import Options, distribute
+from colmap_plugins.options import MatchOptions, Options, distribute
 from colmap_plugins.pipeline.plugins.calling import Hooks
 from colmap_plugins.pipeline.plugins.loading import load_plugins
 from colmap_plugins.pipeline.progress import Progress, progress_bar
+from colmap_plugins.pipeline.rehearsal import Rehearsals
 from colmap_plugins.pipeline.workers.dispatch import Executor, ThreadExecutor
 from colmap_plugins.pipeline.workers.worker import Worker
 
@@ -61,11 +62,13 @@ class Pipeline:
             stack.callback(self.hooks.close)
             self.threads = ThreadPoolExecutor(self._common.num_threads, "colmap-plugins")
             stack.callback(self.threads.shutdown, wait=False, cancel_futures=True)
-            self._client = None
+            self.client = None
             if scheduler is not None:
-                from colmap_plugins.pipeline.workers.cluster import connect
+                from colmap_plugins.pipeline.workers.client import connect
 
-                self._client = stack.enter_context(connect(scheduler))
+                self.client = stack.enter_context(connect(scheduler))
+            elif MatchOptions in stages:
+                stack.enter_context(Rehearsals(self.options(MatchOptions)))
             self._resources = stack.pop_all()
         self.users_plugins = [plugin.name for plugin in self.hooks.plugins if not plugin.is_builtin]
         if self.users_plugins:
@@ -92,11 +95,11 @@ class Pipeline:
         )
 
     def executor(self, worker: Worker) -> Executor:
-        if self._client is None:
+        if self.client is None:
             return ThreadExecutor(worker, self.threads)
         from colmap_plugins.pipeline.workers.cluster import ClusterExecutor
 
-        return ClusterExecutor(worker, self._client)
+        return ClusterExecutor(worker, self.client)
 
     def progress(self, description: str, total: int | None, unit: str) -> AbstractContextManager[Progress]:
         return progress_bar(description, total, unit, show=self._shows_progress)
@@ -115,7 +118,5 @@ class Pipeline:
             with suppress(Cancelled):
                 yield
         finally:
-            for plugin in self.hooks.plugins:
-                if plugin.is_builtin and hasattr(plugin.hooks, "close"):
-                    plugin.hooks.close()
+            self.hooks.rest()
             self.seconds[name] = time.monotonic() - start

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from colmap_plugins.kernels.activity import is_compiling
+
 _REDRAW_SECONDS, _LINE_SECONDS = 0.5, 3.0  # a bar should look alive, and a log stay short
 _COUNTED = "{desc}: {n_fmt}/{total_fmt} {unit}, {elapsed} elapsed, {remaining} remaining"
 _UNCOUNTED = "{desc}: {n_fmt} {unit}, {elapsed} elapsed"
@@ -48,7 +50,9 @@ class _Lines:
 
 def _draw(progress: Progress, finished: threading.Event) -> None:
     is_terminal = sys.stderr.isatty()
-    if finished.wait(_REDRAW_SECONDS):
+    while not finished.wait(_REDRAW_SECONDS) and is_compiling():  # which has a notice of its own
+        pass
+    if finished.is_set():
         return
     from tqdm import tqdm  # only now, since quick work shows nothing
 
@@ -65,4 +69,5 @@ def _draw(progress: Progress, finished: threading.Event) -> None:
         **({} if is_terminal else lines),
     ) as bar:
         while not finished.wait(_REDRAW_SECONDS):
-            bar.update(min(progress.done, progress.total or progress.done) - bar.n)
+            if not is_compiling():
+                bar.update(min(progress.done, progress.total or progress.done) - bar.n)

@@ -89,6 +89,7 @@ class Update:
         extractors = [each.plugin for each in self._pipeline.hooks["extract_features"] if not each.is_trusted]
         features: list = [options.max_num_features, options.max_image_size, options.extractor, extractors]
         features.append(repr(options.extractor_options))
+        features += [] if options.min_num_features is None else [options.min_num_features]
         camera: list = [options.camera_model.upper(), options.single_camera, options.single_camera_per_folder]
         camera += [
             options.single_camera_per_image,

@@ -13,7 +13,7 @@ from colmap_plugins.formats.record import Record
 from colmap_plugins.formats.sparse import SparseFolder
 from colmap_plugins.options import ExtractOptions, MapOptions, MatchOptions
 from colmap_plugins.outputs import check_output
-from colmap_plugins.pipeline.extracting import check_camera_options
+from colmap_plugins.pipeline.extracting import check_options
 from colmap_plugins.pipeline.pipeline import Pipeline
 from colmap_plugins.pipeline.updating import Update
 from colmap_plugins.pycolmap_import import quiet_pycolmap
@@ -26,8 +26,8 @@ logger = logging.getLogger(__name__)
 def extract(images: str | os.PathLike, database: str | os.PathLike, **arguments: Any) -> ExtractSummary:
     """Add a folder's photos and their features to a database, which is created if there is none.
 
-    Takes the fields of `ExtractOptions`, and `plugins`, `disable_plugins`, `progress` and `is_cancelled`.
-    A later call redoes only what depends on a changed photo, mask or option.
+    Takes the fields of `ExtractOptions`, and `plugins`, `disable_plugins`, `scheduler`, `progress` and
+    `is_cancelled`. A later call redoes only what depends on a changed photo, mask or option.
     """
     with Pipeline(ExtractOptions, images=images, **arguments) as pipeline:
         photos = _Photos(pipeline, Path(database), min_count=1)
@@ -95,7 +95,7 @@ class _Photos:
 
     def __init__(self, pipeline: Pipeline, database: Path, min_count: int) -> None:
         options = pipeline.options(ExtractOptions)
-        check_camera_options(options)
+        check_options(options)
         self._pipeline, self._database, self._min_count = pipeline, database, min_count
         self._folder, self.masks = Path(options.images or ""), Path(options.masks) if options.masks else None
         self._names, self.left_out = find_photos(self._folder, self.masks)

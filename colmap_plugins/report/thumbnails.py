@@ -5,11 +5,14 @@ import math
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from colmap_plugins.errors import UnusablePhoto
+from colmap_plugins.formats.pixels import Photo
 from colmap_plugins.machine import available_processors
 from colmap_plugins.types import Image
 
@@ -17,11 +20,6 @@ MAX_THUMBNAILS = 2000  # with more, each would get too few bytes to be recognise
 _TOTAL_BYTES = 4_400_000  # under 6 MB as base64, so that the page can be mailed
 _MAX_SIDE = 640  # pixels; about as wide as the page shows a photo of a pair
 _MAX_THREADS = 8  # each may hold one photo at full size
-_REDUCTIONS = {
-    8: cv2.IMREAD_REDUCED_COLOR_8,
-    4: cv2.IMREAD_REDUCED_COLOR_4,
-    2: cv2.IMREAD_REDUCED_COLOR_2,
-}
 
 
 def make_thumbnails(folder: Path, images: Sequence[Image]) -> list[str | None]:
@@ -39,7 +37,7 @@ def _thumbnail(folder: Path, image: Image, max_bytes: int) -> str | None:
     while True:
         scale = min(1, side / max(photo.shape[:2]))
         size = [max(1, round(scale * length)) for length in photo.shape[1::-1]]
-        small = cv2.resize(photo, size, interpolation=cv2.INTER_AREA)
+        small = cv2.cvtColor(cv2.resize(photo, size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
         encoded = cv2.imencode(".webp", small, [cv2.IMWRITE_WEBP_QUALITY, 45])[1]
         if len(encoded) <= max_bytes:
             return base64.b64encode(encoded).decode()
@@ -47,16 +45,11 @@ def _thumbnail(folder: Path, image: Image, max_bytes: int) -> str | None:
 
 
 def _read(folder: Path, image: Image, side: float) -> np.ndarray | None:
-    """The photo with at least `side` pixels along its longer side, if it has that many."""
+    """The photo in RGB, with at least `side` pixels along its longer side, if it has that many."""
     root = folder.resolve()
     path = Path(os.path.normpath(root / image.file_name))
-    longest = max(image.camera.width, image.camera.height)
-    flag = next((flag for factor, flag in _REDUCTIONS.items() if longest / factor >= side), cv2.IMREAD_COLOR)
-    try:
-        # A name such as ../private.jpg must not bring another picture into a page that gets shared.
-        if not path.is_relative_to(root) or not path.is_file():
-            return None
-        # Keypoints refer to the pixels as stored, whichever way up the camera was.
-        return cv2.imdecode(np.fromfile(path, np.uint8), flag | cv2.IMREAD_IGNORE_ORIENTATION)
-    except (OSError, ValueError, cv2.error):
-        return None
+    # A name such as ../private.jpg must not bring another picture into a page that gets shared.
+    if path.is_relative_to(root):
+        with suppress(UnusablePhoto, ValueError):  # a name may hold NUL
+            return Photo(path).pixels(color=True, min_side=side)
+    return None

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import colmap_plugins as cp
+from colmap_plugins.hookspecs import PAIR_HOOKS
 from colmap_plugins.pipeline.plugins.calling import Hooks
 from colmap_plugins.pipeline.plugins.loading import load_plugins
+from colmap_plugins.pipeline.workers.client import pickle_hooks
 
 import synthetic
 from helpers import plugin
@@ -160,7 +162,7 @@ def test_plugins_come_from_files_modules_and_entry_points(database, tmp_path, mo
 
 
 def test_only_worker_plugins_are_pickled():
-    hooks = pickle.loads(pickle.dumps(Hooks(load_plugins([plugin(pair_verified=lambda: None)]))))
+    hooks = pickle.loads(pickle_hooks(Hooks(load_plugins([plugin(pair_verified=lambda: None)])), PAIR_HOOKS))
     assert [each.name for each in hooks.plugins] == ["matcher", "refiner", "verifier"]
 
 

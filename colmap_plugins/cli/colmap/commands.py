@@ -1,4 +1,4 @@
-"""COLMAP's own commands: we run the matchers and the mapper, and hand the rest to COLMAP or pycolmap."""
+"""COLMAP's own commands: we extract, match and map, and hand the rest to COLMAP or pycolmap."""
 
 import difflib
 import importlib.metadata
@@ -16,7 +16,8 @@ from colmap_plugins.cli.stages import print_result
 from colmap_plugins.errors import InputError
 from colmap_plugins.options import did_you_mean
 
-_STANDINS = ("feature_extractor", "mapper", "bundle_adjuster", "model_converter", "image_undistorter")
+_OURS = {"feature_extractor": "Extract SIFT features.", "mapper": "Build models."}
+_STANDINS = (*_OURS, "bundle_adjuster", "model_converter", "image_undistorter")
 _colmap_flags = click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[COLMAP'S FLAGS]")
 
 
@@ -37,9 +38,9 @@ class ColmapGroup(click.Group):
         super().format_help(ctx, formatter)
         with formatter.section("COLMAP's commands"):
             rows = [(name, matcher.description) for name, matcher in MATCHERS.items()]
-            standins = ", ".join(name for name in _STANDINS if name != "mapper")
+            standins = ", ".join(name for name in _STANDINS if name not in _OURS)
             others = f"Runs on the colmap on PATH. Without one, {standins} run on pycolmap."
-            formatter.write_dl([*rows, ("mapper", "Build models."), ("any other", others)])
+            formatter.write_dl([*rows, *_OURS.items(), ("any other", others)])
 
 
 def _version_banner() -> str:
@@ -89,7 +90,7 @@ class _ForwardedCommand(click.Command):
     def invoke(self, ctx: click.Context) -> None:
         name = str(self.name)
         colmap = find_colmap()
-        if colmap and name != "mapper":
+        if colmap and name not in _OURS:
             hand_over(colmap, name, ctx.args)
         if name not in _STANDINS:
             advice = did_you_mean(name, [*MATCHERS, *_STANDINS])

@@ -49,14 +49,19 @@ def _is_shim(path: str) -> bool:
 
 def read_help(colmap: str, *command: str) -> str:
     """What `colmap [COMMAND] -h` prints, which newer versions do partly on standard error."""
-    return subprocess.run(
-        [colmap, *command, "-h"],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        env=_environment(colmap),
-        errors="replace",
-    ).stdout
+    return _run([colmap, *command, "-h"]).stdout
+
+
+def create_with(colmap: str, database: Path) -> None:
+    """An empty database in that COLMAP's layout, which it can then go on reading."""
+    words = [colmap, "database_creator", "--database_path", os.fspath(database)]
+    if (done := _run(words)).returncode or not database.exists():
+        raise InputError(f"{colmap} could not create a database: {done.stdout.strip()}")
+
+
+def _run(words: list[str]) -> subprocess.CompletedProcess:
+    streams: dict = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.run(words, env=_environment(words[0]), errors="replace", **streams)
 
 
 def hand_over(colmap: str, command: str, arguments: Sequence[str]) -> NoReturn:

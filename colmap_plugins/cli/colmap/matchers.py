@@ -14,7 +14,7 @@ from colmap_plugins.cli.colmap.spellings import LOG_FLAGS, Setting, require
 from colmap_plugins.cli.colmap.table import MATCHER_TYPE, TABLE, to_options
 from colmap_plugins.cli.flags import stage_flags, to_arguments
 from colmap_plugins.errors import InputError
-from colmap_plugins.options import MapOptions, MatchOptions, Options
+from colmap_plugins.options import ExtractOptions, MapOptions, MatchOptions, Options
 from colmap_plugins.pipeline.plugins.loading import as_list
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def with_environment(
     """A stage's keyword arguments. Ours override the environment's, and those COLMAP's. Plugins add up."""
     given = environment_arguments()
     names = {option.name for option in dataclasses.fields(stage)} | (
-        {"scheduler"} if stage is MatchOptions else set()
+        set() if stage is MapOptions else {"scheduler"}
     )
     arguments = {**from_colmap, **{name: value for name, value in given.items() if name in names}, **own}
     for name in ("plugins", "disable_plugins"):
@@ -107,7 +107,9 @@ def environment_arguments() -> dict[str, Any]:
     if not (text := os.environ.get(FLAGS_VARIABLE, "").strip()):
         return {}
     logger.warning("%s: %s", FLAGS_VARIABLE, text)
-    parser = click.command(add_help_option=False)(stage_flags(MatchOptions, MapOptions)(lambda: None))
+    parser = click.command(add_help_option=False)(
+        stage_flags(ExtractOptions, MatchOptions, MapOptions)(lambda: None)
+    )
     try:
         return to_arguments(parser.make_context(FLAGS_VARIABLE, _split_flags(text)).params)
     except click.ClickException as error:

@@ -1,4 +1,4 @@
-"""COLMAP's commands around matching, run on pycolmap where no COLMAP is installed, and our `mapper`.
+"""COLMAP's commands around matching, run on pycolmap where no COLMAP is installed, and our own two.
 
 Like COLMAP's, they replace their outputs without asking, since scripts adjust a model in place. They do
 so only once the new ones are whole.
@@ -7,21 +7,18 @@ so only once the new ones are whole.
 import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pycolmap
 
-from colmap_plugins.cli.colmap.executable import find_colmap, read_help
+from colmap_plugins.cli.colmap.executable import create_with, find_colmap, read_help
 from colmap_plugins.cli.colmap.mapper import incremental_mapping
 from colmap_plugins.cli.colmap.spellings import LOG_FLAGS, Setting, read_flags, require
 from colmap_plugins.cli.colmap.table import NeedsColmap
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database import Database
-from colmap_plugins.formats.database.layouts import (
-    check_writable_by_pycolmap,
-    create_database,
-)
 from colmap_plugins.formats.lists import ListFile, read_image_list
 from colmap_plugins.formats.models import (
     check_ply,
@@ -30,11 +27,8 @@ from colmap_plugins.formats.models import (
     read_model,
     replace_models,
 )
-from colmap_plugins.formats.photos import describe_left_out, find_photos
-from colmap_plugins.machine import available_processors, has_gpu
-from colmap_plugins.options import ExtractOptions
+from colmap_plugins.machine import available_processors, has_cuda_device
 from colmap_plugins.outputs import check_output, replacing, scratch_folder
-from colmap_plugins.pipeline.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
 _SINGLE_CAMERA_FLAGS = {
@@ -71,64 +65,27 @@ def run_standin(command: str, arguments: Sequence[str]) -> None:
 
 def feature_extractor(arguments: Sequence[str]) -> None:
     # Only here, since they import OpenCV and Pillow.
-    from colmap_plugins.formats.database.photos import PhotoTables
-    from colmap_plugins.pipeline.extracting import Extraction, Task, check_camera_options
+    from colmap_plugins.cli.colmap.extractor import add_photos, to_arguments
+    from colmap_plugins.extraction.settings import unimplemented
 
-    reader, extraction = pycolmap.ImageReaderOptions(), pycolmap.FeatureExtractionOptions()
+    reader, extraction = pycolmap.ImageReaderOptions(), pycolmap.FeatureExtractionOptions(use_gpu=True)
     fields = _fields(
         ("ImageReader.", reader), ("FeatureExtraction.", extraction), ("SiftExtraction.", extraction.sift)
     )
     fields["descriptor_normalization"] = fields.pop("SiftExtraction.normalization")
     others = ("database_path", "image_path", "image_list_path", "camera_mode", *_SINGLE_CAMERA_FLAGS)
-    settings = _apply(arguments, fields, others)
-    if extraction.type != pycolmap.FeatureExtractorType.SIFT:
-        raise InputError(f"--FeatureExtraction.type {extraction.type.name} needs COLMAP itself, with ONNX")
-    if extraction.use_gpu and not has_gpu():
-        logger.warning("pycolmap has no CUDA or finds no GPU, so it extracts on the CPU.")
-        extraction.use_gpu = False
+    settings, colmap = _apply_or_hand_over(arguments, fields, others), find_colmap()
+    if colmap and (reason := unimplemented(extraction)):
+        raise NeedsColmap(f"Only COLMAP's extractor has {reason}")
+    own = to_arguments(_camera_mode(settings), reader, extraction, {})
+    is_free = extraction.use_gpu and own.get("extractor", "auto") == "auto"
+    if colmap and is_free and has_cuda_device() and "with CUDA" in read_help(colmap):
+        raise NeedsColmap("COLMAP can extract on the GPU")
     database, images = Path(require(settings, "database_path")), _folder(settings, "image_path")
-    check_writable_by_pycolmap(database)
-    if not database.parent.is_dir():
-        raise InputError(f"--database_path: the folder {database.parent} does not exist")
-    if not (reader.check() and extraction.check()):
-        raise InputError("COLMAP refuses the extraction options, for the reason above")
-    options = _extract_options(_camera_mode(settings), reader, extraction)
-    names, left_out = find_photos(images, options["masks"])
-    if listed := _listed_images(settings, "image_list_path", [*names, *left_out], str(images), images):
-        names = sorted({*listed} - left_out.keys(), key=os.fsencode)
-        left_out = {name: left_out[name] for name in listed if name in left_out}
-    with Pipeline(ExtractOptions, images=images, **options) as pipeline, pipeline.stage("extraction"):
-        check_camera_options(pipeline.options(ExtractOptions))
-        create_database(database)
-        with pipeline.open(database, write=True) as opened:
-            rows = {image.file_name: image for image in opened.images.values()}
-            extracted = PhotoTables(opened).extracted_images()
-            new = [name for name in names if name not in rows or rows[name].image_id not in extracted]
-            work = Extraction(pipeline, opened)
-            work.run([Task(name, rows.get(name), needs_camera=name not in rows) for name in new])
-    for line in describe_left_out(left_out | work.left_out):
-        logger.warning("%s", line)
-    if len(work.left_out) == len(names):
-        raise InputError(f"{images} holds no usable photo")
-    logger.info(
-        "Extracted %d photos; %d were in %s already.", len(work.done), len(names) - len(new), database
-    )
-
-
-def _extract_options(camera_mode: Any, reader: Any, extraction: Any) -> dict[str, Any]:
-    """The fields of `ExtractOptions`, from pycolmap's."""
-    paths = {"masks": reader.mask_path, "camera_mask": reader.camera_mask_path}
-    same = ("camera_model", "camera_params", "default_focal_length_factor")
-    return {
-        **{name: getattr(reader, name) for name in same},
-        **{name: None if path == Path() else path for name, path in paths.items()},  # unset, it reads as "."
-        **{flag.partition(".")[2]: camera_mode == mode for flag, mode in _SINGLE_CAMERA_FLAGS.items()},
-        "existing_camera_id": reader.existing_camera_id if reader.existing_camera_id >= 0 else None,
-        "max_num_features": extraction.sift.max_num_features,
-        "max_image_size": extraction.eff_max_image_size(),
-        "threads": extraction.num_threads if extraction.num_threads > 0 else None,
-        "extractor_options": extraction.todict(),
-    }
+    choose = partial(_listed_images, settings, "image_list_path", owner=str(images), folder=images)
+    summary = add_photos(database, images, choose, own, partial(create_with, colmap) if colmap else None)
+    num_old = summary.num_images - summary.num_extracted
+    logger.info("Extracted %d photos; %d were in %s already.", summary.num_extracted, num_old, database)
 
 
 def _camera_mode(settings: dict[str, Setting]) -> Any:
@@ -154,10 +111,7 @@ def mapper(arguments: Sequence[str]) -> None:
     fields["Mapper.ba_global_ignore_redundant_points3D_min_coverage_gain"] = coverage_gain
     lists = ("Mapper.image_list_path", "Mapper.constant_rig_list_path", "Mapper.constant_camera_list_path")
     paths = ("database_path", "image_path", "input_path", "output_path")
-    try:
-        settings = _apply(arguments, fields, (*paths, *lists), ignored=_REMOVED_MAPPER_FLAGS)
-    except InputError as error:  # the flag may be one that only that COLMAP has
-        raise NeedsColmap(str(error)) if find_colmap() else error from None
+    settings = _apply_or_hand_over(arguments, fields, (*paths, *lists), _REMOVED_MAPPER_FLAGS)
     options.constant_rigs, options.constant_cameras = (_listed_ids(settings, flag) for flag in lists[1:])
     images, output = _folder(settings, "image_path"), _folder(settings, "output_path")
     with Database(require(settings, "database_path")) as opened:
@@ -273,6 +227,13 @@ def _apply(
     if unused := [settings[flag].spelling for flag in ignored if flag in settings]:
         logger.warning("No effect here: %s.", ", ".join(unused))
     return settings
+
+
+def _apply_or_hand_over(arguments: Sequence[str], *known: Any) -> dict[str, Setting]:
+    try:
+        return _apply(arguments, *known)
+    except InputError as error:  # the flag may be one that only that COLMAP has
+        raise NeedsColmap(str(error)) if find_colmap() else error from None
 
 
 def _read_like(default: Any, setting: Setting) -> Any:

@@ -5,7 +5,7 @@ pycolmap migrates whatever it opens, after which COLMAP 3.11 to 3.13 cannot read
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -41,11 +41,11 @@ def scratch_beside(database: Path) -> AbstractContextManager[Path]:
     return scratch_folder(database.parent if is_writable(database.resolve()) else Path(tempfile.gettempdir()))
 
 
-def create_database(path: Path) -> None:
-    """An empty database of pycolmap's layout, unless there is one."""
+def create_database(path: Path, create: Callable[[Path], None] | None = None) -> None:
+    """An empty database, unless there is one. Its layout is pycolmap's, or else what `create` writes."""
     if not (path.exists() and path.stat().st_size):
         with replacing(path.resolve()) as scratch:
-            update_layout(scratch, path)
+            create(scratch) if create else update_layout(scratch, path)
 
 
 def update_layout(scratch: Path, purpose: Path) -> None:

@@ -1,4 +1,4 @@
-"""Adding photos to a database of the newest layout, in the rows that COLMAP writes, and removing them."""
+"""Adding photos to a database of any layout, as COLMAP does, and changing those in one of the newest."""
 
 import json
 import math
@@ -10,9 +10,9 @@ import numpy as np
 
 from colmap_plugins.formats.database.blobs import PAIR_ID_BASE, encode, encode_descriptors
 from colmap_plugins.formats.database.database import Database
-from colmap_plugins.formats.database.images import CAMERA_SENSOR
+from colmap_plugins.formats.database.images import CAMERA_SENSOR, Layout
 from colmap_plugins.formats.database.session import Statement
-from colmap_plugins.formats.pixels import Header
+from colmap_plugins.formats.exif import Header
 from colmap_plugins.types import Camera, CoordinateSystem, Features, Image
 
 # Conditions on a JSON list of image ids.
@@ -37,6 +37,7 @@ class Changes(NamedTuple):
 class PhotoTables:
     def __init__(self, database: Database) -> None:
         self._query, self._transact = database.connection.query, database.connection.transact
+        self._layout = database.layout
 
     def extracted_images(self) -> set[int]:
         """The ids of those with a row of keypoints, even an empty one."""
@@ -58,7 +59,7 @@ class PhotoTables:
         if old is None:
             statements += [
                 ("INSERT INTO images (name, camera_id) VALUES (CAST(? AS TEXT), ?)", [(key, camera_id)]),
-                *_new_frame(key, camera_id),
+                *(_new_frame(key, camera_id) if "frames" in self._layout else ()),
             ]
         elif old.camera.camera_id != camera_id:
             statements += [
@@ -71,9 +72,8 @@ class PhotoTables:
                 *_new_frame(key, camera_id),
             ]
         if features is not None:
-            statements += _features(key, features)
-        if photo.position or photo.gravity:
-            statements.append(_prior(key, photo))
+            statements += _features(key, features, self._layout)
+        statements += _prior(key, photo, self._layout)
         self._transact(*statements)
 
     def update(self, changes: Changes) -> None:
@@ -152,32 +152,53 @@ def _new_frame(name: bytes, camera_id: int) -> list[Statement]:
     ]
 
 
-def _features(name: bytes, features: Features) -> list[Statement]:
+def _insert(
+    verb: str, table: str, name: bytes, keys: dict[str, str], values: dict, layout: Layout
+) -> Statement:
+    """A row for the image of that name, in the columns that the layout has. `keys` are SQL on its own row."""
+    keys, values = ({c: v for c, v in each.items() if c in layout[table]} for each in (keys, values))
+    selected = [*keys.values(), *(f"?{number + 2}" for number in range(len(values)))]
+    sql = f"{verb} INTO {table} ({', '.join([*keys, *values])}) SELECT {', '.join(selected)} FROM {_NAMED}"
+    return sql, [(name, *values.values())]
+
+
+def _features(name: bytes, features: Features, layout: Layout) -> list[Statement]:
+    rows = {
+        "keypoints": (*features.keypoints.shape, encode(features.keypoints, "<f4")),
+        "descriptors": encode_descriptors(features.descriptors, features.descriptor_type),
+    }
+    key, columns = {"image_id": "image_id"}, ("rows", "cols", "data", "type")
     return [
-        (
-            "INSERT OR REPLACE INTO keypoints (image_id, rows, cols, data) "
-            f"SELECT image_id, ?2, ?3, ?4 FROM {_NAMED}",
-            [(name, *features.keypoints.shape, encode(features.keypoints, "<f4"))],
-        ),
-        (
-            "INSERT OR REPLACE INTO descriptors (image_id, rows, cols, data, type) "
-            f"SELECT image_id, ?2, ?3, ?4, ?5 FROM {_NAMED}",
-            [(name, *encode_descriptors(features.descriptors, features.descriptor_type))],
-        ),
+        _insert("INSERT OR REPLACE", table, name, key, dict(zip(columns, row, strict=False)), layout)
+        for table, row in rows.items()
     ]
 
 
-def _prior(name: bytes, photo: Header) -> Statement:
+def _prior(name: bytes, photo: Header, layout: Layout) -> list[Statement]:
     """Unless the image has one, which may be the user's."""
+    if not (photo.position or (photo.gravity and "gravity" in layout.get("pose_priors", ()))):
+        return []
+    if "pose_priors" not in layout:  # until 3.9
+        columns = "(prior_tx, prior_ty, prior_tz)"
+        sql = f"UPDATE images SET {columns} = (?2, ?3, ?4) WHERE name = CAST(?1 AS TEXT) AND prior_tx ISNULL"
+        return [(sql, [(name, *(photo.position or ()))])]
     unknown = (math.nan,) * 3
-    arrays = [
-        np.array(each, "<f8").tobytes()
-        for each in (photo.position or unknown, unknown * 3, photo.gravity or unknown)
-    ]
+    arrays = {
+        "position": photo.position or unknown,
+        "position_covariance": unknown * 3,
+        "gravity": photo.gravity or unknown,
+    }
     system = CoordinateSystem.WGS84 if photo.position else CoordinateSystem.UNKNOWN
-    return (
-        "INSERT OR IGNORE INTO pose_priors (corr_data_id, corr_sensor_id, corr_sensor_type, "
-        "position, position_covariance, gravity, coordinate_system) "
-        f"SELECT image_id, camera_id, {CAMERA_SENSOR}, ?2, ?3, ?4, ?5 FROM {_NAMED}",
-        [(name, *arrays, system.value)],
-    )
+    values = {column: np.array(each, "<f8").tobytes() for column, each in arrays.items()}
+    keys = {"image_id": "image_id", "corr_data_id": "image_id", "corr_sensor_id": "camera_id"}
+    keys["corr_sensor_type"] = str(CAMERA_SENSOR)
+    return [
+        _insert(
+            "INSERT OR IGNORE",
+            "pose_priors",
+            name,
+            keys,
+            values | {"coordinate_system": system.value},
+            layout,
+        )
+    ]

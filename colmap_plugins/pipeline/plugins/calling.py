@@ -1,7 +1,7 @@
 """Calling hooks one plugin at a time, so that results can be chained and a fault has a name."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -86,6 +86,12 @@ class Hooks:
                 alone = Implementation(" around ".join(wrappers), name, getattr(manager.hook, name), False)
                 self._implementations[name] = [alone]
 
+    def rest(self) -> None:
+        """Let the built-in plugins free the memory and processes that a stage needed."""
+        for plugin in self.plugins:
+            if plugin.is_builtin and hasattr(plugin.hooks, "close"):
+                plugin.hooks.close()
+
     def close(self) -> None:
         """Let go of the plugins. In pluggy's reference cycles, their open files might never be flushed."""
         for plugin in self.plugins:
@@ -95,14 +101,12 @@ class Hooks:
     def __getitem__(self, hook: str) -> list[Implementation]:
         return self._implementations[hook]
 
-    @property
-    def worker_plugins(self) -> list[Plugin]:
-        needed = set().union(*(self._users[hook] for hook in hookspecs.WORKER_HOOKS))
+    def plugins_of(self, hooks: Iterable[str]) -> list[Plugin]:
+        needed = set().union(*(self._users[hook] for hook in hooks))
         return [plugin for plugin in self.plugins if plugin.name in needed]
 
     def __reduce__(self) -> tuple:
-        """Only the plugins that workers call travel to them."""
-        return Hooks, (self.worker_plugins,)
+        return Hooks, (self.plugins,)
 
     def implemented_by(self, plugin: str) -> list[str]:
         return [hook for hook, users in self._users.items() if plugin in users]

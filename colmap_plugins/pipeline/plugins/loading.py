@@ -19,7 +19,10 @@ from colmap_plugins.options import ExtractOptions, MapOptions, MatchOptions, Opt
 MINER = "mined-pairs"
 #: By the options of the stage that they serve.
 BUILTINS: dict[type[Options], dict[str, str]] = {
-    ExtractOptions: {"colmap-extractor": "colmap_plugins.extraction.plugin:ColmapExtractor"},
+    ExtractOptions: {
+        "extractor": "colmap_plugins.extraction.plugin:FastExtractor",
+        "colmap-extractor": "colmap_plugins.extraction.stock:ColmapExtractor",
+    },
     MatchOptions: {
         MINER: "colmap_plugins.pairing.plugin:MinedPairs",
         "fixed-pairs": "colmap_plugins.pairing.plugin:FixedPairs",
