@@ -4,6 +4,7 @@
 the contrast of photos, and extracts them with and without lowering the peak threshold.
 """
 
+import logging
 import shutil
 import sqlite3
 from contextlib import closing
@@ -122,7 +123,7 @@ def replace_features(path, source, names):
     with closing(sqlite3.connect(path)) as db, db:
         db.execute("ATTACH ? AS source", [str(source)])
         for table in "keypoints", "descriptors":
-            new = f"SELECT rows, cols, data FROM source.{table} JOIN source.images USING (image_id) WHERE name = ?1"
+            new = f"SELECT rows, cols, data FROM source.{table} NATURAL JOIN source.images WHERE name = ?1"
             old = "SELECT image_id FROM main.images WHERE name = ?1"
             sql = f"UPDATE main.{table} SET (rows, cols, data) = ({new}) WHERE image_id = ({old})"
             db.executemany(sql, [(name,) for name in names])
@@ -135,6 +136,7 @@ def main():
     arguments.add_argument("--tables", nargs="+", default=tables, choices=tables)
     arguments.add_argument("--seeds", type=int, default=1)
     options = arguments.parse_args()
+    logging.disable(logging.WARNING)
     options.work.mkdir(parents=True, exist_ok=True)
     for name in options.tables:
         tables[name](options)

@@ -3,8 +3,6 @@
 Rows are printed worst first. The solvers need pygmtools.
 """
 
-import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +10,7 @@ from statistics import median
 from typing import NamedTuple
 
 from inputs import Inputs, bare, floats
-from measuring import OURS, header, measure, python, row, script
+from measuring import OURS, header, measure, row, script
 from scenes import Scenes, parser
 
 EVERY_HOOK = """
@@ -32,13 +30,6 @@ def pair_verified(geometry): len(geometry.inlier_matches)
 @cp.hookimpl
 def run_finished(summary): pass
 """
-STOCK_RUN = """
-import json, time; clock = [time.perf_counter()]; images, work = {!r}, {!r}; db = work + '/database.db'
-pycolmap.extract_features(db, images, camera_mode=pycolmap.CameraMode.SINGLE); clock += [time.perf_counter()]
-pycolmap.match_exhaustive(db); clock += [time.perf_counter()]
-pycolmap.incremental_mapping(db, images, work, {{'random_seed': 0}}); clock += [time.perf_counter()]
-print(json.dumps([b - a for a, b in zip(clock, clock[1:])]))
-""".strip()
 
 
 # What a user would write in place of `image_graph`, and of the `graph` command.
@@ -219,24 +210,9 @@ def other_commands(scenes):
         row(f"`{name}`", *(f"{each:.1f}" for each in seconds))
 
 
-def photos_to_model(scenes):
-    header("Photos to model", "Extraction, s", "Matching, s", "Mapping, s", "Whole process, s")
-    for name in ("castle", "lund"):
-        images, workspace = scenes.root / name / "images", scenes.work / "workspace"
-        for label in ("stock", "`run`"):
-            shutil.rmtree(workspace, ignore_errors=True)
-            workspace.mkdir()
-            if label == "stock":
-                stages = json.loads((run := python(STOCK_RUN.format(str(images), str(workspace)))).output)
-            else:
-                run = measure(*OURS, "run", images, workspace, "--single-camera", "--json")
-                stages = [run.summary["seconds"][stage] for stage in ("extraction", "matching", "mapping")]
-            row(f"{name}, {label}", *(f"{each:.1f}" for each in (*stages, run.seconds)))
-
-
 def main():
     with_peers = {part.__name__: part for part in (sizes_and_kinds, drop_ins, graphs, solvers)}
-    tables = {part.__name__: part for part in (other_commands, photos_to_model)}
+    tables = {"other_commands": other_commands}
     parts = [*with_peers, *tables]
     arguments = parser(__doc__)
     arguments.add_argument("--only", nargs="+", choices=parts, default=parts)

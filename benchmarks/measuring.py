@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -35,6 +36,8 @@ def measure(*words, **settings):
     with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, text=True, **settings) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
+    if status == signal.SIGALRM:
+        raise TimeoutError
     if status:
         raise RuntimeError(f"{words} failed")
     return Measurement(

@@ -31,7 +31,7 @@ def run(folder, workspace):
 
 def describe(folder, models, database):
     if not any(models.glob("[0-9]*")):
-        return {"registered": 0}
+        return {"registered": "none"}
     poses = read_poses(path) if (path := folder / "poses.txt").exists() else None
     return describe_model(pycolmap.Reconstruction(largest(models)), database, poses)
 
@@ -39,6 +39,9 @@ def describe(folder, models, database):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--scenes", nargs="+", default=SCENES, help="folders within DATA")
+    arguments.add_argument(
+        "--patience", type=int, help="seconds after which one of stock's stages is stopped"
+    )
     options = arguments.parse_args()
     stock, workspace, ratios = Stock(options), options.work / "workspace", []
     run(options.data / options.scenes[0], workspace)  # which may compile
@@ -55,9 +58,9 @@ def main():
         ratios.append([peer.seconds / seconds for peer in peers])
         row(
             scene,
-            *(f"{peer.seconds:,.0f}" for peer in peers),
+            *(f"{'over ' * peer.is_stopped}{peer.seconds:,.0f}" for peer in peers),
             f"{seconds:.1f}",
-            *(f"{ratio:.1f}x" for ratio in ratios[-1]),
+            *(f"{'over ' * peer.is_stopped}{peer.seconds / seconds:.1f}x" for peer in peers),
             "; ".join(str(score["registered"]) for score in scores),
             "; ".join(f"{score['auc_5']:.3f}" for score in scores if "auc_5" in score),
         )

@@ -16,6 +16,7 @@ from scenes import INTERNET_PHOTOS
 class Stage(NamedTuple):
     output: Path
     seconds: float  # from the photos to this output
+    is_stopped: bool  # before it had finished, so that there is no output
 
 
 def has_one_camera(folder):
@@ -33,6 +34,7 @@ class Stock:
 
     def __init__(self, arguments):
         self._data, self._work = arguments.data, arguments.work / "stock-stages"
+        self._patience = getattr(arguments, "patience", None)
 
     def extracted(self, scene, *, anew=False):
         if anew:
@@ -51,6 +53,8 @@ class Stock:
 
     def _stage(self, scene, name, call, earlier=None):
         output, timing = self._work / scene / name, self._work / scene / f"{name}.seconds"
+        if earlier and earlier.is_stopped:
+            return earlier._replace(output=output)
         if not timing.exists():
             output.parent.mkdir(parents=True, exist_ok=True)
             for leftover in output.parent.glob(f"{name}*"):
@@ -62,5 +66,10 @@ class Stock:
             paths = {"output": output, "images": self._data / scene / "images"}
             paths |= {"source": earlier.output} if earlier else {}
             statement = call.format(**{key: str(path) for key, path in paths.items()})
-            timing.write_text(str(python(f"pycolmap.{statement}").seconds))
-        return Stage(output, float(timing.read_text()) + (earlier.seconds if earlier else 0))
+            alarm = f"import signal; signal.alarm({self._patience or 0})"
+            try:
+                timing.write_text(str(python(f"{alarm}; pycolmap.{statement}").seconds))
+            except TimeoutError:
+                timing.write_text(f"{self._patience} stopped")
+        seconds, *remarks = timing.read_text().split()
+        return Stage(output, float(seconds) + (earlier.seconds if earlier else 0), bool(remarks))

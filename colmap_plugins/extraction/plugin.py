@@ -16,8 +16,9 @@ from colmap_plugins.machine import available_memory
 from colmap_plugins.options import ExtractOptions
 from colmap_plugins.types import Features, Image, Pixels
 
-#: Up to this reduction, cubic interpolation keeps the fine detail that COLMAP's filter does. Then it aliases.
-_MAX_CUBIC_REDUCTION = 1.5
+# COLMAP reduces with a tent filter. Linear interpolation is nearly that, until it aliases. Beyond, the mean
+# over each pixel's area serves, and the scale space adds the variance by which a tent is wider.
+_MAX_LINEAR_REDUCTION, _TENT_LESS_AREA = 1.25, 1 / 6 - 1 / 12
 _MEMORY_SHARE = 0.7  # of the memory at hand, for the photos under way
 
 
@@ -50,12 +51,14 @@ class FastExtractor:
             return cv2.rotate(values, 3 - turns) if turns else values
 
         with self._canvas(width * height) as canvas, announcing_compilation():
-            is_slight = reduction <= _MAX_CUBIC_REDUCTION
-            grey = framed(pixels(any_depth=True), cv2.INTER_CUBIC if is_slight else cv2.INTER_AREA)
+            is_slight = reduction <= _MAX_LINEAR_REDUCTION
+            grey = framed(pixels(any_depth=True), cv2.INTER_LINEAR if is_slight else cv2.INTER_AREA)
             mask = None if mask is None else framed(mask, cv2.INTER_NEAREST_EXACT)
             if (enough := options.min_num_features) is None:
                 enough = settings.enough_features(grey.size if mask is None else cv2.countNonZero(mask))
-            keypoints, descriptors = extract_sift(grey, settings, enough, mask, canvas)
+            keypoints, descriptors = extract_sift(
+                grey, settings, enough, mask, 0 if is_slight else _TENT_LESS_AREA, canvas
+            )
         return Features(image, restore(keypoints, grey.shape[::-1], turns, photo_size), descriptors)
 
     @contextmanager

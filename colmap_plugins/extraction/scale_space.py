@@ -27,7 +27,12 @@ class Stack(NamedTuple):
 
 
 def coarse_to_fine(
-    pixels: np.ndarray, first_octave: int, num_octaves: int, resolution: int, canvas: Canvas
+    pixels: np.ndarray,
+    first_octave: int,
+    num_octaves: int,
+    resolution: int,
+    canvas: Canvas,
+    added_variance: float,
 ) -> Iterator[Stack]:
     """From (H, W) uint8 or uint16. The doubled octave's levels are made only as they are asked for.
 
@@ -35,6 +40,7 @@ def coarse_to_fine(
     """
     sigmas = [BASE_SIGMA * 2 ** (index / resolution) for index in range(resolution + 3)]
     own_octave, is_doubled = max(first_octave, 0), first_octave < 0
+    photo_variance = _PHOTO_SIGMA**2 - added_variance
     if min((sampled := _halved(pixels, own_octave)).shape) < MIN_SIDE:
         return
     photo = canvas.level("photo", *sampled.shape)
@@ -47,7 +53,7 @@ def coarse_to_fine(
         if octaves:
             levels[0].values[:, : shape[1]] = _halved(octaves[-1][-1].values, 1)[:, : shape[1]]
         else:  # doubling adds a variance of 1/8, which COLMAP does not count
-            variance = BASE_SIGMA**2 - (_PHOTO_SIGMA / 2**own_octave) ** 2 + is_doubled / 8
+            variance = BASE_SIGMA**2 - photo_variance / 4**own_octave + is_doubled / 8
             apply_filter(photo, levels[0], blurring(variance))
         for k in range(1, len(levels)):
             apply_filter(levels[k - 1], levels[k], blurring(sigmas[k] ** 2 - sigmas[k - 1] ** 2))
@@ -73,7 +79,7 @@ def coarse_to_fine(
         if 0 <= k - resolution < len(coarser):
             apply_filter(coarser[k - resolution], levels[0], INTERPOLATION)
         else:
-            apply_filter(photo, levels[0], doubling(sigmas[k] ** 2 - (2 * _PHOTO_SIGMA) ** 2))
+            apply_filter(photo, levels[0], doubling(sigmas[k] ** 2 - 4 * photo_variance))
         if len(levels) == 4:
             yield Stack(tuple(levels), 0.5, sigmas[k + 1])
 

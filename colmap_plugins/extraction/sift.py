@@ -21,12 +21,14 @@ def extract_sift(
     settings: SiftSettings,
     min_num_features: int = 0,
     mask: np.ndarray | None = None,
+    added_variance: float = 0.0,
     canvas: Canvas | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """From (H, W) uint8 or uint16: (N, 6) keypoints and (N, 128) descriptors, the finest first.
 
     As in COLMAP, whole levels are kept from the coarsest on, until `max_num_features` is passed. If fewer
     than `min_num_features` reach the peak threshold where `mask` is not 0, the strongest others are added.
+    `added_variance` blurs the photo first, in squared pixels.
     """
     num_octaves = settings.num_octaves
     if num_octaves < 0:  # COLMAP's way to ask for all
@@ -35,7 +37,7 @@ def extract_sift(
     threshold = floor if min_num_features else settings.peak_threshold
     found, contrasts, num_strong = [], np.empty(0, np.float32), 0
     octaves = settings.first_octave, num_octaves, settings.octave_resolution
-    for stack in coarse_to_fine(pixels, *octaves, canvas or Canvas()):
+    for stack in coarse_to_fine(pixels, *octaves, canvas or Canvas(), added_variance):
         extrema = find_extrema(stack, threshold, settings.edge_threshold)
         num_strong += int((extrema[:, 3] > settings.peak_threshold).sum())
         if mask is not None:

@@ -5,13 +5,15 @@ import io
 import re
 import struct
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 import cv2
 import numpy as np
+import PIL.Image
 from PIL.ExifTags import Base
 
 from colmap_plugins.errors import UnusablePhoto
@@ -20,7 +22,7 @@ from colmap_plugins.formats.photos import SIGNATURE_BYTES, format_of, read_file
 
 MAX_NUM_PIXELS = 500_000_000  # the largest aerial and pixel-shift cameras give about 400 million
 
-#: What reads each format's header. `PIL.Image.open` would refuse an aerial camera's photo for its size.
+#: What reads each format's header. `PIL.Image.open` would import the readers of all formats.
 _READERS = {
     "JPEG": "PIL.JpegImagePlugin:JpegImageFile",
     "PNG": "PIL.PngImagePlugin:PngImageFile",
@@ -113,13 +115,13 @@ class Photo:
         """As Pillow's image, of which only the header is read."""
         module, _, name = (_READERS.get(self._kind or "") or _SIZE_READERS[self._kind]).partition(":")
         reader, source = getattr(importlib.import_module(module), name), self._source
-        try:
-            file: BinaryIO | Path = source if isinstance(source, Path) else io.BytesIO(source)
-            photo = reader(file)
-        except Exception as error:  # Pillow's parsers raise all kinds
-            raise self._damaged() from error
-        with photo:
-            yield photo
+        with _lifted_limit:
+            try:
+                photo = reader(source if isinstance(source, Path) else io.BytesIO(source))
+            except Exception as error:  # Pillow's parsers raise all kinds
+                raise self._damaged() from error
+            with photo:
+                yield photo
 
     def _size(self, photo: Any) -> tuple[int, int]:
         """As stored, where Pillow gives it as if the photo were turned upright."""
@@ -168,6 +170,28 @@ class Photo:
             left, top, right, bottom = struct.unpack("<4i", window[1])
             return right - left + 1, bottom - top + 1
         return 0, 0
+
+
+class _LiftedLimit:
+    """Pillow refuses a phone's 200 megapixels. Its limit is the program's, and is off only while we read."""
+
+    def __init__(self) -> None:
+        self._lock, self._num_readers, self._limit = threading.Lock(), 0, PIL.Image.MAX_IMAGE_PIXELS
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._num_readers:
+                self._limit, PIL.Image.MAX_IMAGE_PIXELS = PIL.Image.MAX_IMAGE_PIXELS, None
+            self._num_readers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._num_readers -= 1
+            if not self._num_readers:
+                PIL.Image.MAX_IMAGE_PIXELS = self._limit
+
+
+_lifted_limit = _LiftedLimit()
 
 
 def _to_stored(photo: Any) -> tuple[int, bool]:

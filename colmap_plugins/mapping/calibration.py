@@ -20,8 +20,9 @@ _MIN_IMAGES_FOR_CENTER = 5  # with fewer, a turn of each camera explains a shift
 # Degrees, of the optical axes about their mean. If all point one way, as in a level flight, a shift of each
 # camera explains it too, and the adjustment finds only the centre of the distortion.
 _MIN_AXIS_SPREAD = 15.0
-_MIN_SIGNIFICANCE = 10.0  # standard deviations of the shift; generous, as the errors are not independent
-_MAX_DEVIATION = 0.001  # of the focal length, along the shift: 0.06 degrees, less than a centred guess is off
+# A narrow lens on an orbit gives about 11 and 0.001 for these two, and gains much. Both lie well off.
+_MIN_SIGNIFICANCE = 6.0  # standard deviations of the shift; generous, as the errors are not independent
+_MAX_DEVIATION = 0.002  # of the focal length, along the shift: 0.1 degrees, less than a centred guess is off
 _MAX_RESIDUAL = 1e3  # pixels; stands in for that of a point behind its camera
 
 Adjust = Callable[[Scene, Points, Freedom], tuple[Scene, Points]]

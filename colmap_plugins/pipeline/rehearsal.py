@@ -58,7 +58,7 @@ class Rehearsal:
     def __init__(self) -> None:
         rng, camera = np.random.default_rng(0), Camera(1, 0, 1000, 1000, (1000.0, 500.0, 500.0), False)
         points = rng.uniform((-1, -1, 4), (1, 1, 6), (_NUM_FEATURES, 3))
-        descriptors = rng.integers(0, 80, (_NUM_FEATURES, 128), np.uint8)
+        descriptors = self._descriptors = rng.integers(0, 80, (_NUM_FEATURES, 128), np.uint8)
         self._features = []
         for number in range(2):
             pixels = 500 + 1000 * (points[:, :2] - number / 2) / points[:, 2:]
@@ -79,6 +79,8 @@ class Rehearsal:
         Refiner().refine_matches(self._features[0], self._features[1], self._matches, MatchOptions())
 
     def match(self) -> None:
-        from colmap_plugins.matching.plugin import Matcher
+        from colmap_plugins.matching import Hasher, MatchRules, match_cascade
+        from colmap_plugins.matching.plugin import PROPOSAL_RATIO
 
-        Matcher().match_features(self._features[0], self._features[1], MatchOptions())
+        index = Hasher.train(self._descriptors).index(self._descriptors)
+        match_cascade(index, index, MatchRules(proposal_ratio=PROPOSAL_RATIO))

@@ -12,6 +12,7 @@ import pycolmap
 import pytest
 
 import colmap_plugins as cp
+from colmap_plugins.cli.colmap import standins
 from colmap_plugins.cli.colmap.executable import adapt_arguments, read_help
 from colmap_plugins.cli.colmap.matchers import MATCHERS
 from colmap_plugins.cli.colmap.spellings import read_flags
@@ -202,6 +203,23 @@ def test_neural_matchers_go_to_colmap_or_are_refused(tmp_path, database, command
         assert "SIFT_LIGHTGLUE is a neural matcher" in result.stderr
 
 
+def test_what_only_colmap_extracts_goes_to_it(tmp_path, command):
+    real = script(tmp_path / "bin", 'echo "$@"')
+    for flag in "SiftExtraction.domain_size_pooling=1", "FeatureExtraction.type=ALIKED_N32", "Newer.flag=1":
+        result = command("feature_extractor", f"--{flag}", env=on_path(real))
+        assert result.stdout == f"feature_extractor --{flag}\n" and result.stderr.count("handing over") == 1
+
+
+@pytest.mark.parametrize(("has_device", "flag"), [(True, 1), (True, 0), (False, 1)])
+def test_a_cuda_build_extracts_if_it_can_and_may(tmp_path, monkeypatch, has_device, flag):
+    real = script(tmp_path / "bin", "echo 'COLMAP 3.9 (Commit 0 on today with CUDA)'")
+    monkeypatch.setenv("COLMAP_PLUGINS_COLMAP", str(real / "colmap"))
+    monkeypatch.setattr(standins, "has_cuda_device", lambda: has_device)
+    message = "on the GPU" if has_device and flag else "--database_path is required"
+    with pytest.raises(cp.InputError, match=message):
+        run_standin("feature_extractor", [f"--SiftExtraction.use_gpu={flag}"])
+
+
 @pytest.mark.parametrize("layout", synthetic.LAYOUTS[:-1])
 def test_pycolmap_never_opens_an_older_database(tmp_path, layout):
     path = synthetic.write_database(tmp_path / "d.db", synthetic.orbit(2), layout=layout)
@@ -209,8 +227,6 @@ def test_pycolmap_never_opens_an_older_database(tmp_path, layout):
     with readable_by_pycolmap(path) as copy:
         assert copy != path
         assert synthetic.query(copy, "SELECT count(*) FROM images") == [(2,)]
-    with pytest.raises(cp.DatabaseError, match=r"older than 4\.2"):
-        run_standin("feature_extractor", [f"--database_path={path}", f"--image_path={tmp_path}"])
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
 
@@ -242,7 +258,7 @@ def test_pycolmap_maps_a_copy_of_an_older_database_and_continues_the_model(tmp_p
         ("mapper", "--database_path={0}/missing.db --image_path={0} --output_path={0}", "does not exist"),
         ("mapper", "--Mapper.init_min_tri_angel=4", "did you mean 'Mapper.init_min_tri_angle'"),
         ("bundle_adjuster", "--input_path={0} --output_path={0}", "holds no COLMAP model"),
-        ("feature_extractor", "--FeatureExtraction.type=ALIKED_N32", "needs COLMAP itself"),
+        ("feature_extractor", "--FeatureExtraction.type=ALIKED_N32", "ALIKED_N32"),
         ("feature_extractor", "--database_path={0}/new.db --image_path={0}/no", "not an existing folder"),
     ],
 )

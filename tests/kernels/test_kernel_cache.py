@@ -4,11 +4,15 @@ import os
 import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import colmap_plugins as cp
+from colmap_plugins.kernels import activity
+from colmap_plugins.pipeline import progress
 
 SCRIPT = """
 import numpy as np
@@ -83,3 +87,48 @@ def test_an_untested_numba_gets_public_calls_and_a_cache_that_is_never_stale(run
     with (tmp_path / "colmap_plugins/kernels/lanes.py").open("a") as file:
         file.write("# edited\n")
     assert run() == "32.0 compiled"
+
+
+def test_two_processes_compile_a_kernel_once(run):
+    with ThreadPoolExecutor() as pool:
+        outputs = [pool.submit(run) for _ in range(2)]
+    assert sorted(output.result() for output in outputs) == ["7.0 compiled", "7.0 loaded"]
+
+
+REHEARSED = """
+import sys
+import colmap_plugins as cp
+from numba.core.dispatcher import Dispatcher
+from colmap_plugins.pipeline.rehearsal import Rehearsal
+
+for stage in sys.argv[2:]:
+    getattr(Rehearsal(), stage)()
+if not sys.argv[2:]:
+    cp.match(sys.argv[1], rematch=True)
+for module in [module for name, module in sys.modules.items() if name.startswith("colmap_plugins.")]:
+    for name, value in vars(module).items():
+        if isinstance(value, Dispatcher) and "no_cpython_wrapper" not in value.targetoptions:
+            print(*(f"{name}{signature}\\n" for signature in value.signatures), sep="", end="")
+"""
+
+
+def test_rehearsals_compile_the_slow_kernels_just_as_matching_calls_them(database):
+    def kernels(*stages):
+        words = [sys.executable, "-c", REHEARSED, database, *stages]
+        return set(subprocess.check_output(words, text=True).splitlines())
+
+    rehearsed = kernels("verify", "refine", "match")
+    slow = {"_match", "_associate", "_walk_and_choose", "fit_fundamental_and_homography"}
+    assert rehearsed <= kernels() and slow <= {line.partition("(")[0] for line in rehearsed}
+
+
+def test_progress_is_not_drawn_while_compiling(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "_REDRAW_SECONDS", 0.01)
+    monkeypatch.setattr(progress, "_LINE_SECONDS", 0.02)
+    monkeypatch.setattr(activity, "_PAUSE_SECONDS", 0)
+    with activity.compiling(), progress.progress_bar("Extracting", 5, "images"):
+        time.sleep(0.3)
+    assert not capsys.readouterr().err
+    with progress.progress_bar("Extracting", 5, "images"):
+        time.sleep(0.5)
+    assert "Extracting: 0/5" in capsys.readouterr().err

@@ -4,12 +4,15 @@ import socket
 import sys
 import threading
 
+import cv2
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
 import colmap_plugins as cp
 
 import synthetic
+from photos import photos  # noqa: F401
 from synthetic import collection, pair_tables
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -66,6 +69,28 @@ def test_a_plugin_file_runs_on_workers_that_keep_their_images(database, tmp_path
     assert {int(line.split()[0]) for line in lines} == set(client.run(os.getpid).values())
 
 
+def test_workers_extract_what_threads_do(photos, tmp_path, client):  # noqa: F811
+    folder, log = shutil.copytree(photos, tmp_path / "photos"), tmp_path / "log"
+    (folder / "cut.jpg").write_bytes((photos / "0000.jpg").read_bytes()[:3000])
+    cv2.imwrite(tmp_path / "mask.png", np.tri(240, 320, dtype=np.uint8))
+    (tmp_path / "mine.py").write_text(
+        "import os, colmap_plugins as cp\n@cp.hookimpl\n"
+        f"def extract_features(): open({str(log)!r}, 'a').write(f'{{os.getpid()}} ')\n"
+    )
+    options = {"camera_mask": tmp_path / "mask.png"}
+    local = cp.extract(folder, tmp_path / "local.db", **options)
+    remote = cp.extract(
+        folder, tmp_path / "remote.db", scheduler=client, plugins=[tmp_path / "mine.py"], **options
+    )
+    assert remote.left_out == local.left_out != {}
+    for table in "images", "keypoints", "descriptors":
+        rows = [
+            synthetic.query(tmp_path / name, f"SELECT * FROM {table}") for name in ("local.db", "remote.db")
+        ]
+        assert rows[0] == rows[1] and len(rows[0]) == 4
+    assert {*map(int, log.read_text().split())} <= {*client.run(os.getpid).values()}
+
+
 def test_a_worker_may_die_and_another_join(tmp_path, client):
     local, remote = local_and_remote(tmp_path, synthetic.orbit(30, 300))
     marker, before = tmp_path / "died", set(client.nthreads())
@@ -98,7 +123,7 @@ def test_a_plugin_that_cannot_travel_is_named(database, client):
 
 
 def test_a_scheduler_that_does_not_answer_is_named(database, monkeypatch):
-    monkeypatch.setattr("colmap_plugins.pipeline.workers.cluster._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("colmap_plugins.pipeline.workers.client._CONNECT_SECONDS", 0.3)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))  # held, and not listening
         with pytest.raises(cp.InputError, match="no Dask scheduler answers"):
@@ -106,7 +131,7 @@ def test_a_scheduler_that_does_not_answer_is_named(database, monkeypatch):
 
 
 def test_without_dask_the_error_gives_the_install_command(database, monkeypatch):
-    monkeypatch.delitem(sys.modules, "colmap_plugins.pipeline.workers.cluster", raising=False)
+    monkeypatch.delitem(sys.modules, "colmap_plugins.pipeline.workers.client", raising=False)
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(cp.InputError, match=r'pip install "\.\[dask\]"'):
         cp.match(database, scheduler="")

@@ -146,7 +146,7 @@ def test_every_photo_is_used_or_named_with_its_cause(here):
     causes = {
         "empty.jpg": (b"", "an empty file"),
         "half.jpg": (whole[: len(whole) // 2], "truncated"),
-        "phone.HEIC": (b"\0\0\0\x18ftypheic", "HEIC that COLMAP cannot read"),
+        "phone.HEIC": (b"\0\0\0\x18ftypheic", "truncated or damaged HEIC"),
         "raw.NEF": (b"II*\0", "raw format"),
         "small.png": (cv2.imencode(".png", np.zeros((9, 9), "u1"))[1].tobytes(), "9 x 9 pixels"),
     }

@@ -78,6 +78,8 @@ def feature_extractor(arguments: Sequence[str]) -> None:
     if colmap and (reason := unimplemented(extraction)):
         raise NeedsColmap(f"Only COLMAP's extractor has {reason}")
     own = to_arguments(_camera_mode(settings), reader, extraction, {})
+    if colmap and own.get("extractor") == "colmap":
+        raise NeedsColmap("The flags ask for COLMAP's extractor")
     is_free = extraction.use_gpu and own.get("extractor", "auto") == "auto"
     if colmap and is_free and has_cuda_device() and "with CUDA" in read_help(colmap):
         raise NeedsColmap("COLMAP can extract on the GPU")
