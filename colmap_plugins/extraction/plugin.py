@@ -16,9 +16,9 @@ from colmap_plugins.machine import available_memory
 from colmap_plugins.options import ExtractOptions
 from colmap_plugins.types import Features, Image, Pixels
 
-# COLMAP reduces with a tent filter. Linear interpolation is nearly that, until it aliases. Beyond, the mean
-# over each pixel's area serves, and the scale space adds the variance by which a tent is wider.
-_MAX_LINEAR_REDUCTION, _TENT_LESS_AREA = 1.25, 1 / 6 - 1 / 12
+_MAX_LINEAR_REDUCTION = 1.25  # beyond it linear interpolation aliases, and the mean over each pixel serves
+# COLMAP reduces with a tent filter, which blurs more than either. The scale space adds the difference.
+_TENT_VARIANCE, _AREA_VARIANCE = 1 / 6, 1 / 12
 _MEMORY_SHARE = 0.7  # of the memory at hand, for the photos under way
 
 
@@ -44,6 +44,9 @@ class FastExtractor:
         width, height = (max(1, round(side / reduction)) for side in photo_size)
         settings = SiftSettings.of(colmap_settings(options).sift)
 
+        is_slight = reduction <= _MAX_LINEAR_REDUCTION
+        added_variance = _TENT_VARIANCE - (_TENT_VARIANCE / reduction**2 if is_slight else _AREA_VARIANCE)
+
         def framed(values: np.ndarray, interpolation: int) -> np.ndarray:
             values = (
                 cv2.resize(values, (width, height), interpolation=interpolation) if reduction > 1 else values
@@ -51,14 +54,11 @@ class FastExtractor:
             return cv2.rotate(values, 3 - turns) if turns else values
 
         with self._canvas(width * height) as canvas, announcing_compilation():
-            is_slight = reduction <= _MAX_LINEAR_REDUCTION
             grey = framed(pixels(any_depth=True), cv2.INTER_LINEAR if is_slight else cv2.INTER_AREA)
             mask = None if mask is None else framed(mask, cv2.INTER_NEAREST_EXACT)
             if (enough := options.min_num_features) is None:
                 enough = settings.enough_features(grey.size if mask is None else cv2.countNonZero(mask))
-            keypoints, descriptors = extract_sift(
-                grey, settings, enough, mask, 0 if is_slight else _TENT_LESS_AREA, canvas
-            )
+            keypoints, descriptors = extract_sift(grey, settings, enough, mask, added_variance, canvas)
         return Features(image, restore(keypoints, grey.shape[::-1], turns, photo_size), descriptors)
 
     @contextmanager

@@ -12,7 +12,7 @@ from colmap_plugins.extraction.settings import SiftSettings
 from colmap_plugins.formats.pixels import is_unmasked
 
 _MAX_NUM_ORIENTATIONS = 4  # COLMAP finds no more
-#: The least contrast of a feature, in steps of the pixels' values. Rounding alone makes a third as much.
+#: The least contrast of a feature, in steps of the pixels' values. It is four deviations of their rounding.
 _MIN_CONTRAST_STEPS = 0.1
 
 

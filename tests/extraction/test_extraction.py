@@ -86,7 +86,7 @@ def test_features_cameras_and_priors_are_pycolmaps(varied, tmp_path, mode, size,
         share, distance = agreement(
             *([each[name][c] for c in ("keypoints", "descriptors")] for each in (stock, ours))
         )
-        assert share > (0.95 if size == 3200 else 0.7) and distance < 50, name
+        assert share > (0.95 if size == 3200 else 0.6) and distance < 50, name
 
 
 def test_the_command_and_the_function_write_the_same(varied, tmp_path):

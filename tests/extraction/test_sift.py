@@ -65,7 +65,7 @@ def level_of(values):
 def test_filters_are_opencvs(height, width, variance):
     values = np.random.default_rng(width).random((height, width), np.float32)
     size = (2 * int(np.ceil(4 * variance**0.5)) + 1,) * 2
-    blurred, doubled = level_of(values), level_of(np.empty((2 * height, 2 * width)))
+    blurred, doubled = level_of(values), level_of(np.zeros((2 * height, 2 * width)))
     apply_filter(level_of(values), blurred, blurring(variance))
     apply_filter(level_of(values), doubled, doubling(variance))
     grid = np.meshgrid(np.arange(2 * width, dtype="f4") / 2, np.arange(2 * height, dtype="f4") / 2)
