@@ -5,6 +5,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from colmap_plugins.machine import available_processors, parallel_map
+
 WIDTH, HEIGHT, FOCAL_LENGTH = 640, 480, 700.0  # small, so that the demo takes seconds
 _TEXTURE_SIZE = 1024  # covers the floor without repeating, which would make look-alikes
 _TEXELS_PER_UNIT = 110  # about one texel a pixel, so that the textures neither blur nor alias
@@ -30,7 +32,7 @@ def render_scene(
     folder.mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(seed)
     textures = [_paint_texture(rng) for _ in _BOXES]
-    poses = []
+    cameras = []
     for index in range(num_images):
         angle = np.radians(step_degrees * index)
         center = np.array([7 * np.sin(angle), 4 + 0.6 * np.sin(3 * angle), 7 * np.cos(angle)])
@@ -38,10 +40,12 @@ def render_scene(
         right = np.cross(forward, [0, 1, 0])
         rotation = np.array([right, np.cross(forward, right), forward])
         rotation /= np.linalg.norm(rotation, axis=1, keepdims=True)
+        cameras.append((rotation, center))
+    pictures = parallel_map(lambda camera: _trace(*camera, textures), cameras, available_processors())
+    for index, picture in enumerate(pictures):
         # Encoding in memory, since OpenCV cannot open every path that Python can.
-        (folder / f"{index:04d}.jpg").write_bytes(cv2.imencode(".jpg", _trace(rotation, center, textures))[1])
-        poses.append(np.c_[rotation, -rotation @ center])
-    return np.array(poses)
+        (folder / f"{index:04d}.jpg").write_bytes(cv2.imencode(".jpg", picture)[1])
+    return np.array([np.c_[rotation, -rotation @ center] for rotation, center in cameras])
 
 
 def _paint_texture(rng: np.random.Generator) -> np.ndarray:
