@@ -1,8 +1,8 @@
 """SIFT's orientations and descriptors (Lowe 2004, sections 5 and 6), in COLMAP's layout.
 
-COLMAP visits each pixel around a keypoint, some 2,000 of them. Here gradients are sampled on a 16 x 16 grid
-that turns and grows with the keypoint. The level is blurred enough for that, each row is one vector, and
-every sample's weights are constants.
+COLMAP visits each pixel around a keypoint, some 2,000 of them. Here gradients are sampled at fixed places
+that turn and grow with the keypoint: on a spiral for its orientation, and on a 16 x 16 grid for its
+descriptor. The level is blurred enough for that, sixteen samples are one vector, and weights are constants.
 """
 
 import functools
@@ -39,7 +39,7 @@ _ATAN_1, _ATAN_3, _ATAN_5 = 0.995354, -0.288679, 0.079331
 
 # The sizes and limits below are COLMAP's, and lengths are in units of the keypoint's scale.
 _NUM_ANGLES = 36
-_ANGLE_SIGMA, _ANGLE_RADIUS = 1.5, 4.3
+_ANGLE_SIGMA, _ANGLE_RADIUS = 1.5, 4.5
 _NUM_SMOOTHINGS = 6  # of the histogram, each a mean of three bins
 _MIN_PEAK_SHARE = 0.8  # of the highest, for a further orientation
 _NUM_CELLS, _CELL_SIDE, _NUM_BINS = 4, 3.0, 8
@@ -47,14 +47,17 @@ _MAX_ENTRY = 0.2  # of a unit descriptor, so that no one edge dominates
 _NORM = 512
 DESCRIPTOR_LENGTH = _NUM_CELLS * _NUM_CELLS * _NUM_BINS
 
-_ANGLE_STEP = 2 * _ANGLE_RADIUS / _SIDE
 _DESCRIPTOR_STEP = (_NUM_CELLS + 1) * _CELL_SIDE / _SIDE  # outer cells draw on half a cell beyond them
+_GRID_PLACES = _DESCRIPTOR_STEP * np.reshape(np.meshgrid(_GRID, _GRID), (2, _NUM_SAMPLES))
+_SPIRAL_LENGTH = 6 * NUM_LANES  # gives COLMAP's angles to 0.3 degrees, and a grid of 256 does no better
 
 
-def _angle_window() -> np.ndarray:
-    """(256,) a Gaussian, cut to a disc."""
-    radii = _ANGLE_STEP * np.hypot(_GRID, _GRID[:, None]).ravel()
-    return (np.exp(-0.5 * (radii / _ANGLE_SIGMA) ** 2) * (radii < _ANGLE_RADIUS)).astype(np.float32)
+def _spiral() -> tuple[np.ndarray, np.ndarray]:
+    """(2, K) places on a sunflower's spiral, and (K,) weights. Weight times density is the Gaussian."""
+    numbers, variance = np.arange(_SPIRAL_LENGTH) + 0.5, 2 * _ANGLE_SIGMA**2
+    weights = 1 - numbers / _SPIRAL_LENGTH * (1 - math.exp(-(_ANGLE_RADIUS**2) / (2 * variance)))
+    radii, angles = np.sqrt(-2 * variance * np.log(weights)), numbers * math.pi * (3 - math.sqrt(5))
+    return np.array([radii * np.cos(angles), radii * np.sin(angles)], np.float32), weights.astype(np.float32)
 
 
 def _cell_weights() -> np.ndarray:
@@ -69,11 +72,7 @@ def _smoothing() -> np.ndarray:
     return functools.reduce(np.convolve, [np.full(3, 1 / 3, np.float32)] * _NUM_SMOOTHINGS)
 
 
-_ANGLE_WINDOW, _CELL_WEIGHTS, _SMOOTHING = _angle_window(), _cell_weights(), _smoothing()
-# The samples in the disc, scattered, since neighbours vote for the same bin and would wait for each other.
-_ANGLE_ORDER = np.array(
-    [k for k in np.arange(_NUM_SAMPLES) * 101 % _NUM_SAMPLES if _ANGLE_WINDOW[k]], np.uint32
-)
+(_SPIRAL_PLACES, _SPIRAL_WEIGHTS), _CELL_WEIGHTS, _SMOOTHING = _spiral(), _cell_weights(), _smoothing()
 
 
 def describe(
@@ -109,10 +108,10 @@ def _describe(
         x, y, scale = points[k, 0], points[k, 1], points[k, 2]
         num_angles, angles[0] = 1, 0
         if max_num_orientations:
-            _sample_gradients(level, width, x, y, scale * _ANGLE_STEP, 0.0, samples)
+            _sample_gradients(level, width, x, y, scale, 0.0, _SPIRAL_PLACES, samples)
             num_angles = min(_find_orientations(samples, histogram, angles), max_num_orientations)
         for n in range(num_angles):
-            _sample_gradients(level, width, x, y, scale * _DESCRIPTOR_STEP, np.float64(angles[n]), samples)
+            _sample_gradients(level, width, x, y, scale, np.float64(angles[n]), _GRID_PLACES, samples)
             _pool(samples, histogram)
             _normalize(histogram, is_root, descriptors, count)
             frames[count, 0], frames[count, 1], frames[count, 2], frames[count, 3] = x, y, scale, angles[n]
@@ -127,15 +126,22 @@ def _mix(first: Lanes, second: Lanes, share: Lanes) -> Lanes:
 
 @leaf
 def _sample_gradients(
-    level: np.ndarray, width: int, x: float, y: float, step: float, angle: float, samples: np.ndarray
+    level: np.ndarray,
+    width: int,
+    x: float,
+    y: float,
+    scale: float,
+    angle: float,
+    places: np.ndarray,
+    samples: np.ndarray,
 ) -> None:
     """Fill the rows of `samples` with magnitudes, and directions from `angle` in turns of -1/2 to 1/2."""
     (height, stride), cos, sin = level.shape, math.cos(angle), math.sin(angle)
-    across, one = load(_GRID, 0) * step, broadcast(np.float32(1))
+    one, scaled_cos, scaled_sin = broadcast(np.float32(1)), scale * cos, scale * sin
     last_x, last_y = broadcast(np.float32(width - 3)), broadcast(np.float32(height - 3))
-    for row in range(_SIDE):
-        down = _GRID[row] * step
-        xs, ys = across * cos + (x - down * sin), across * sin + (y + down * cos)
+    for start in range(0, places.shape[1], NUM_LANES):
+        across, down = load(places, start), load(places, places.shape[1] + start)
+        xs, ys = across * scaled_cos + x - down * scaled_sin, across * scaled_sin + y + down * scaled_cos
         columns, rows = minimum(maximum(floor(xs), one), last_x), minimum(maximum(floor(ys), one), last_y)
         right, below = xs - columns, ys - rows
         # Central differences at four pixels, interpolated. They take a block of 4 x 4 without its corners.
@@ -147,8 +153,8 @@ def _sample_gradients(
         gy = _mix(_mix(c1 - a1, c2 - a2, right), _mix(d1 - b1, d2 - b2, right), below)
         # A sample counts up to half a pixel beyond the pixels that have a gradient.
         is_inside = 1.0 - maximum(absolute(right - 0.5), absolute(below - 0.5))
-        store(samples, row * _SIDE, where_positive(is_inside, sqrt(gx * gx + gy * gy)))
-        store(samples, _NUM_SAMPLES + row * _SIDE, _turns(gx * cos + gy * sin, gy * cos - gx * sin))
+        store(samples, start, where_positive(is_inside, sqrt(gx * gx + gy * gy)))
+        store(samples, _NUM_SAMPLES + start, _turns(gx * cos + gy * sin, gy * cos - gx * sin))
 
 
 @leaf
@@ -164,12 +170,12 @@ def _turns(x: Lanes, y: Lanes) -> Lanes:
 def _find_orientations(samples: np.ndarray, histogram: np.ndarray, angles: np.ndarray) -> int:
     """Put the peaks of the histogram of directions into `angles`, in COLMAP's order, and count them."""
     # Two turns are laid out, so that no index wraps. Bin k has its centre at k + 1/2.
-    for start in range(0, _NUM_SAMPLES, NUM_LANES):
+    for start in range(0, _SPIRAL_LENGTH, NUM_LANES):
         store(histogram, start, broadcast(np.float32(0)))
-        store(samples, start, load(samples, start) * load(_ANGLE_WINDOW, start))
+        store(samples, start, load(samples, start) * load(_SPIRAL_WEIGHTS, start))
         turns = load(samples, _NUM_SAMPLES + start)
         store(samples, _NUM_SAMPLES + start, turns * float(_NUM_ANGLES) + (_NUM_ANGLES - 0.5))
-    for k in _ANGLE_ORDER:
+    for k in range(_SPIRAL_LENGTH):
         weight, position = samples[0, k], samples[1, k]
         index = np.uint32(np.int32(position))
         upper = weight * (position - np.float32(np.int32(position)))
