@@ -48,6 +48,7 @@ _NORM = 512
 DESCRIPTOR_LENGTH = _NUM_CELLS * _NUM_CELLS * _NUM_BINS
 
 _DESCRIPTOR_STEP = (_NUM_CELLS + 1) * _CELL_SIDE / _SIDE  # outer cells draw on half a cell beyond them
+REACH = _DESCRIPTOR_STEP * _SIDE / math.sqrt(2)  # to the grid's corners
 _GRID_PLACES = _DESCRIPTOR_STEP * np.reshape(np.meshgrid(_GRID, _GRID), (2, _NUM_SAMPLES))
 _SPIRAL_LENGTH = 6 * NUM_LANES  # gives COLMAP's angles to 0.3 degrees, and a grid of 256 does no better
 

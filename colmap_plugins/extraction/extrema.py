@@ -1,8 +1,10 @@
 """Extrema of the difference of Gaussians, located between pixels and scales (Lowe 2004, 3.1 and 4)."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from colmap_plugins.extraction.scale_space import Stack
+from colmap_plugins.extraction.filters import Level
 from colmap_plugins.kernels import kernel, leaf
 from colmap_plugins.kernels.lanes import (
     NUM_LANES,
@@ -27,14 +29,20 @@ _MAX_OFFSET = 1.5  # pixels or levels
 _ROWS_OF_ROOM = 8  # each call has room for an extremum in every pixel of so many rows, and resumes when full
 
 
-def find_extrema(stack: Stack, peak_threshold: float, edge_threshold: float) -> np.ndarray:
-    """(N, 4) float32 in row order: x and y in the stack's pixels, the offset in levels, and the contrast."""
-    levels, width = tuple(level.values for level in stack.levels), stack.levels[0].width
+def find_extrema(
+    stack: Sequence[Level], rows: range, peak_threshold: float, edge_threshold: float
+) -> np.ndarray:
+    """In these rows of the middle one of four levels' three differences.
+
+    Returns (N, 4) float32 in row order: x, y, the offset in levels, and the contrast.
+    """
+    levels, width = tuple(level.values for level in stack), stack[0].width
     thresholds = float(peak_threshold), (edge_threshold + 1) ** 2 / edge_threshold
-    parts, row, blocks = [], 1, np.empty((width // NUM_LANES + 1, 2), np.int64)
-    while row < len(levels[0]) - 1:
+    row, end_row = max(rows.start, 1), min(rows.stop, len(levels[0]) - 1)
+    parts, blocks = [np.empty((0, 4), np.float32)], np.empty((width // NUM_LANES + 1, 2), np.int64)
+    while row < end_row:
         found = np.empty((_ROWS_OF_ROOM * width, 4), np.float32)
-        row, count = _scan(levels, width, row, *thresholds, blocks, found)
+        row, count = _scan(levels, width, row, end_row, *thresholds, blocks, found)
         parts.append(found[:count])
     return np.concatenate(parts)
 
@@ -77,6 +85,7 @@ def _scan(
     levels: Levels,
     width: int,
     first_row: int,
+    end_row: int,
     peak_threshold: float,
     max_curvature_score: float,
     blocks: np.ndarray,
@@ -87,10 +96,10 @@ def _scan(
     A row's blocks of pixels are sifted by ever more neighbours. `blocks` lists the positions and lanes that
     remain, since a branch on each would be mispredicted, and double the time.
     """
-    (height, stride), count = levels[0].shape, 0
+    stride, count = levels[0].shape[1], 0
     least = broadcast(np.float32(_SAMPLE_SHARE * peak_threshold))
     weak = 0.0 - least, least
-    for y in range(first_row, height - 1):
+    for y in range(first_row, end_row):
         if count + width > len(found):
             return y, count
         num_blocks = num_left = 0
@@ -117,7 +126,7 @@ def _scan(
                     if peak[3] > peak_threshold:
                         found[count, 0], found[count, 1], found[count, 2], found[count, 3] = peak
                         count += 1
-    return height, count
+    return end_row, count
 
 
 @leaf

@@ -18,7 +18,8 @@ _REACH = 4.0  # sigmas, as in COLMAP; stopping at 3 moves or loses 2% more of it
 _BLOCK = 2 * NUM_LANES  # columns filtered at once, which hides the latency of each sum
 _CACHE_LINE = 16  # floats
 
-# A filter is (2, 2R + 2) float32: for two neighbouring results, the weights of source pixels -R to R + 1.
+# A filter is (2, T) float32: for two neighbouring results, the weights of T source pixels in a row. The one
+# under the first result is number (T - 1) // 2.
 
 #: Doubles a blurred level: each pixel, and the polynomial through eight at the point halfway to the next.
 INTERPOLATION = np.array([[0, 0, 0, 2048, 0, 0, 0, 0], [-5, 49, -245, 1225, 1225, -245, 49, -5]], "f4") / 2048
@@ -39,8 +40,9 @@ def blurring(variance: float) -> np.ndarray:
 def doubling(variance: float) -> np.ndarray:
     """Linear interpolation and then a blur, whose variance is in the doubled pixels."""
     taps = np.convolve(_gaussian(variance), (0.5, 1.0, 0.5))
-    taps = np.pad(taps, len(taps) // 2 % 2)  # so that the middle tap is an even one
-    return np.array([[*taps[::2], 0], [0, *taps[1::2], 0]], np.float32)
+    if len(taps) // 2 % 2:  # the outermost taps fall between the source's pixels
+        return np.array([[*taps[1::2], 0], taps[::2]], np.float32)
+    return np.array([taps[::2], [0, *taps[1::2]]], np.float32)
 
 
 class Level(NamedTuple):
@@ -49,7 +51,7 @@ class Level(NamedTuple):
 
 
 class Canvas:
-    """Memory for levels, which serves one photo after another. Fresh pages would cost a third of the time."""
+    """Memory for levels, which serves one photo after another. Fresh pages are slow to get."""
 
     def __init__(self) -> None:
         self._memory: dict[Hashable, np.ndarray] = {}
@@ -64,11 +66,11 @@ class Canvas:
         return Level(self._memory[key][: height * stride].reshape(height, stride), width)
 
 
-def apply_filter(source: Level, result: Level, weights: np.ndarray) -> None:
-    """The result is as large as the source, or twice as large, or that and a pixel."""
+def apply_filter(source: Level, result: Level, weights: np.ndarray, first_row: int = 0) -> None:
+    """The result is as wide as the source, or twice as wide, or that and a pixel. `first_row` is even."""
     num_taps, doubles = weights.shape[1], result.width > source.width
     rows = np.empty((2, source.values.shape[1] + _BLOCK * (num_taps // _BLOCK + 3)), np.float32)
-    _convolve(*source, weights, doubles, rows, np.empty(num_taps, np.intp), *result)
+    _convolve(*source, weights, doubles, rows, np.empty(num_taps, np.intp), *result, first_row)
 
 
 @leaf
@@ -108,15 +110,18 @@ def _convolve(
     starts: np.ndarray,
     result: np.ndarray,
     result_width: int,
+    first_row: int,
 ) -> None:
     """Down the columns into two `rows`, and then along each of those."""
     num_taps, row_stride = len(starts), rows.shape[1]
-    reach = num_taps // 2 - 1
+    reach = (num_taps - 1) // 2
     # Room for the left edge's copies, and then up to the start of a cache line.
     margin = reach + (-(np.intp(rows.ctypes.data) // 4 + reach)) % _CACHE_LINE
     for y in range(0, len(result), 2):
         for tap in range(num_taps):
-            starts[tap] = min(max((y >> doubles) + tap - reach, 0), len(source) - 1) * source.shape[1]
+            starts[tap] = (
+                min(max(((first_row + y) >> doubles) + tap - reach, 0), len(source) - 1) * source.shape[1]
+            )
         for x in range(0, width, _BLOCK):
             sums = _two_sums(source, x, starts, weights)
             store(rows, margin + x, sums[0])

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colmap_plugins.extraction import scale_space
+from colmap_plugins.extraction import scale_space, sift
 from colmap_plugins.extraction.filters import INTERPOLATION, Canvas, apply_filter, blurring, doubling
 from colmap_plugins.extraction.settings import SiftSettings
 from colmap_plugins.extraction.sift import extract_sift
@@ -121,9 +121,24 @@ def test_any_small_photo_gives_features_inside_it(height, width, num_greys, firs
     assert num_greys > 1 or not len(keypoints)
 
 
+def test_bands_give_the_features_of_whole_levels(grey, monkeypatch):
+    monkeypatch.setattr(sift, "_BAND_PIXELS", 10**9)
+    whole = extract_sift(grey, SiftSettings(), 1500)
+    monkeypatch.setattr(sift, "_BAND_PIXELS", 1)
+    monkeypatch.setattr(sift, "_MIN_BAND_ROWS", 6)
+    banded = extract_sift(grey, SiftSettings(), 1500)
+    for share, distance in agreement(whole, banded), agreement(banded, whole):
+        assert share > 0.995 and distance == 0
+
+
+@pytest.mark.parametrize("growth", [0.01, 1000])
+def test_a_wrong_guess_of_the_levels_to_keep_changes_nothing(grey, monkeypatch, growth):
+    expected = extract_sift(grey, settings := SiftSettings(max_num_features=400))
+    monkeypatch.setattr(sift, "_GROWTH", growth)
+    np.testing.assert_equal(extract_sift(grey, settings), expected)
+
+
 def test_a_canvas_takes_the_memory_that_is_planned_for(grey):
-    large, canvas = np.tile(grey, (3, 4)), Canvas()
-    extract_sift(large, SiftSettings(max_num_features=10**6), canvas=canvas)
-    assert (
-        sum(each.nbytes for each in canvas._memory.values()) < 1.05 * scale_space.BYTES_PER_PIXEL * large.size
-    )
+    large, canvas = np.tile(grey, (8, 8)), Canvas()
+    extract_sift(large, SiftSettings(max_num_features=10**6, peak_threshold=0.03), canvas=canvas)
+    assert sum(each.nbytes for each in canvas._memory.values()) < scale_space.BYTES_PER_PIXEL * large.size
