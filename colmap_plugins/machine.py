@@ -1,7 +1,8 @@
-"""The processors, memory and GPU that this process may use."""
+"""The processors, memory and GPU that this process may use, and the signals that end it."""
 
 import gc
 import os
+import signal
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,6 +11,25 @@ from pathlib import Path
 from typing import TypeVar
 
 POLL_SECONDS = 0.2  # between looks at whether to cancel, which then feels immediate
+_signals: list[int] = []  # that have asked a command to end
+
+
+def interrupt_on_signals() -> None:
+    """Make SIGTERM do what Ctrl-C does, and note either for `raise_if_interrupted`."""
+
+    def interrupt(number: int, _: object) -> None:
+        _signals.append(number)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, interrupt)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # a background job ignores it
+        signal.signal(signal.SIGINT, interrupt)
+
+
+def raise_if_interrupted() -> None:
+    """The first exception is lost if it arrives while a library catches everything, as some imports do."""
+    if _signals:
+        raise KeyboardInterrupt
 
 
 def available_processors() -> int:

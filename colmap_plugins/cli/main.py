@@ -4,7 +4,6 @@ import gc
 import io
 import logging
 import os
-import signal
 import sys
 
 import click
@@ -13,6 +12,7 @@ from colmap_plugins.cli import analysis, stages
 from colmap_plugins.cli.colmap.commands import ColmapGroup
 from colmap_plugins.cli.colmap.shim import shim
 from colmap_plugins.errors import ColmapPluginsError
+from colmap_plugins.machine import interrupt_on_signals
 
 
 @click.group(
@@ -43,7 +43,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("colmap_plugins").setLevel(logging.INFO)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_signals()
     gc.set_threshold(200_000)  # importing Numba would otherwise spend a fifth of its time collecting
     try:
         sys.exit(cli(prog_name="colmap-plugins", standalone_mode=False))

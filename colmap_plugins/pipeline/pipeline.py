@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database import Database
 from colmap_plugins.formats.record import recorded_folder
+from colmap_plugins.machine import raise_if_interrupted
 from colmap_plugins.options import MatchOptions, Options, distribute
 from colmap_plugins.pipeline.plugins.calling import Hooks
 from colmap_plugins.pipeline.plugins.loading import load_plugins
@@ -106,6 +107,7 @@ class Pipeline:
 
     def poll(self) -> None:
         """Raises `Cancelled` if the command is."""
+        raise_if_interrupted()
         self.was_cancelled = self.was_cancelled or bool(self._is_cancelled())
         if self.was_cancelled:
             raise Cancelled

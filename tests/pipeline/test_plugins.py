@@ -189,3 +189,14 @@ def test_a_hook_that_has_only_a_wrapper_is_called(database):
 
     cp.match(database, plugins=[Around])
     assert sum(calls) == 15
+
+
+def test_an_interrupt_that_a_library_swallows_still_ends_the_command(database, command, tmp_path):
+    (tmp_path / "careless.py").write_text(
+        "import contextlib, signal, colmap_plugins as cp\n"
+        "@cp.hookimpl\n"
+        "def start_run():\n"
+        "    with contextlib.suppress(BaseException): signal.raise_signal(signal.SIGTERM)\n"
+    )
+    result = command("match", database, "--plugin", tmp_path / "careless.py")
+    assert result.returncode == 130 and "Interrupted" in result.stderr
