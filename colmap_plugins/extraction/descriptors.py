@@ -171,8 +171,9 @@ def _turns(x: Lanes, y: Lanes) -> Lanes:
 def _find_orientations(samples: np.ndarray, histogram: np.ndarray, angles: np.ndarray) -> int:
     """Put the peaks of the histogram of directions into `angles`, in COLMAP's order, and count them."""
     # Two turns are laid out, so that no index wraps. Bin k has its centre at k + 1/2.
-    for start in range(0, _SPIRAL_LENGTH, NUM_LANES):
+    for start in range(0, 2 * _NUM_ANGLES + 1, NUM_LANES):
         store(histogram, start, broadcast(np.float32(0)))
+    for start in range(0, _SPIRAL_LENGTH, NUM_LANES):
         store(samples, start, load(samples, start) * load(_SPIRAL_WEIGHTS, start))
         turns = load(samples, _NUM_SAMPLES + start)
         store(samples, _NUM_SAMPLES + start, turns * float(_NUM_ANGLES) + (_NUM_ANGLES - 0.5))

@@ -86,9 +86,8 @@ def _two_sums(values: np.ndarray, offset: int, starts: np.ndarray, weights: np.n
 
 
 @leaf
-def _symmetric_sum(values: np.ndarray, centre: int, weights: np.ndarray) -> tuple[Lanes, Lanes]:
+def _symmetric_sum(values: np.ndarray, centre: int, weights: np.ndarray, reach: int) -> tuple[Lanes, Lanes]:
     """For one block of columns, the sum along the row under the first row of `weights`."""
-    reach = weights.shape[1] // 2 - 1
     left, right = (
         load(values, centre) * weights[0, reach],
         load(values, centre + NUM_LANES) * weights[0, reach],
@@ -142,6 +141,6 @@ def _convolve(
                     store_interleaved(result, start, sums[0], sums[2])
                     store_interleaved(result, start + _BLOCK, sums[1], sums[3])
                 else:
-                    left, right = _symmetric_sum(rows, offset + margin, weights)
+                    left, right = _symmetric_sum(rows, offset + margin, weights, reach)
                     store(result, start, left)
                     store(result, start + NUM_LANES, right)
