@@ -23,7 +23,8 @@ _MIN_AXIS_SPREAD = 15.0
 # A narrow lens on an orbit gives about 11 and 0.001 for these two, and gains much. Both lie well off.
 _MIN_SIGNIFICANCE = 6.0  # standard deviations of the shift; generous, as the errors are not independent
 _MAX_DEVIATION = 0.002  # of the focal length, along the shift: 0.1 degrees, less than a centred guess is off
-_MAX_RESIDUAL = 1e3  # pixels; stands in for that of a point behind its camera
+# Pixels: COLMAP's limit. A point that has slipped behind its camera would otherwise outweigh all the others.
+_MAX_RESIDUAL = 4.0
 
 Adjust = Callable[[Scene, Points, Freedom], tuple[Scene, Points]]
 

@@ -8,6 +8,7 @@ from colmap_plugins.mapping.problem import Problem
 from colmap_plugins.mapping.scene import Points, Scene, Tracks
 from colmap_plugins.mapping.solver import Freedom
 
+_MIN_KEYFRAMES = 40  # with half as many, the principal point of a narrow lens is pixels off
 _TO_ADJUST = 300  # observations of each image: more than registering needs, to average the noise down
 _MIN_TO_ADJUST = 20_000  # in all: the lens needs as many in a small model as in a large one
 # A model's extent; an orbit's is two, and its photos are only a few steps from one another.
@@ -40,7 +41,7 @@ class Finisher:
         return scene.without(~is_held), points.select(is_held[points.tracks.images])
 
     def _refine(self, scene: Scene, all_tracks: Tracks) -> Scene:
-        is_keyframe = self._problem.keyframes(all_tracks, scene.is_registered)
+        is_keyframe = self._problem.keyframes(all_tracks, scene.is_registered, _MIN_KEYFRAMES)
         quota = max(_TO_ADJUST, _MIN_TO_ADJUST // max(int(is_keyframe.sum()), 1))
         tracks = all_tracks.select(self._problem.thin(all_tracks, quota, is_keyframe))
         points = self._problem.triangulate(tracks, scene)

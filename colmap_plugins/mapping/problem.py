@@ -45,9 +45,9 @@ class Problem:
     def thin(self, tracks: Tracks, quota: int, needy: np.ndarray) -> np.ndarray:
         return thin(tracks, self.initial, self.pairs, quota, needy)
 
-    def keyframes(self, tracks: Tracks, group: np.ndarray) -> np.ndarray:
+    def keyframes(self, tracks: Tracks, group: np.ndarray, min_count: int) -> np.ndarray:
         chosen = tracks.select(self.thin(tracks, TO_REGISTER, group))
-        return group & self.whole_frames(choose_keyframes(chosen, self.initial))
+        return group & self.whole_frames(choose_keyframes(chosen, self.initial, min_count))
 
     def whole_frames(self, images: np.ndarray) -> np.ndarray:
         return np.isin(self.frames, self.frames[images])

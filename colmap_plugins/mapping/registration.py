@@ -15,6 +15,7 @@ from colmap_plugins.mapping.seeds import find_seeds
 from colmap_plugins.mapping.solver import Start
 from colmap_plugins.mapping.triangulation import triangulate
 
+_MIN_KEYFRAMES = 20  # so few cost little, and fix the lens well enough to register the others
 _TO_START_AGAIN = 5000  # all of any photo that thinning could have starved
 #: Tried in turn on each seed, and then on all pairs.
 _STARTS = Start(1.0, 1.0, False), Start(1.0, 0.5, True), Start(0.5, 0.125, True)
@@ -62,7 +63,7 @@ class Registration:
         pairs = self._problem.pairs[group[self._problem.pairs].all(axis=1)]
         if only_turned(tracks, best, pairs):
             return best
-        is_keyframe = self._problem.keyframes(tracks, group)
+        is_keyframe = self._problem.keyframes(tracks, group, _MIN_KEYFRAMES)
         best = self._from_starts(tracks, group, is_keyframe)
         if (is_keyframe != group).any() and (support := self._support(best, tracks)) < _MIN_SUPPORT:
             again = self._from_starts(tracks, group, group)

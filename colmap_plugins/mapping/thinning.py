@@ -13,7 +13,6 @@ _SHARED_BY_BRIDGE, _SHARED_BY_ANY = 60, 8
 # triangulate it twice over. ORB-SLAM (Mur-Artal, Montiel and Tardós, 2015) counts points instead, but those
 # of an object in the middle would outvote the background that holds an orbit together.
 _REDUNDANT_SHARE, _REDUNDANT_VIEWS = 0.8, 5
-_MIN_KEYFRAMES = 20  # so few cost little, and fix the lens
 
 
 def thin(tracks: Tracks, scene: Scene, pairs: np.ndarray, quota: int, needy: np.ndarray) -> np.ndarray:
@@ -111,12 +110,12 @@ def _find(groups: np.ndarray, image: int) -> int:
     return image
 
 
-def choose_keyframes(tracks: Tracks, scene: Scene) -> np.ndarray:
+def choose_keyframes(tracks: Tracks, scene: Scene, min_count: int) -> np.ndarray:
     """(N,) the images of these thinned tracks, without those that add nothing to the others."""
     is_keyframe, views = np.zeros(len(scene.images), np.bool_), tracks.lengths
     cells = _cells(tracks, scene)
     rows = np.array(list(tracks.by_image), np.int64)
-    is_keyframe[rows], num_spare = True, len(rows) - _MIN_KEYFRAMES
+    is_keyframe[rows], num_spare = True, len(rows) - min_count
     # By the golden ratio, which thins a sequence evenly at every step.
     for row in rows[np.argsort(np.arange(len(rows)) * (5**0.5 - 1) / 2 % 1)].tolist():
         seen, own = tracks.numbers[tracks.by_image[row]], cells[tracks.by_image[row]]

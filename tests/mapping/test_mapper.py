@@ -13,6 +13,7 @@ import pytest
 
 import colmap_plugins as cp
 from colmap_plugins.formats.database import Database
+from colmap_plugins.mapping import finishing
 from colmap_plugins.mapping.finishing import Finisher
 from colmap_plugins.mapping.registration import Registration
 from colmap_plugins.types import PairResult
@@ -85,6 +86,12 @@ def small(tmp_path):
     return linked(tmp_path / "d.db", cloud(6, shift=(12, -9)))
 
 
+@pytest.fixture
+def few_keyframes(monkeypatch):
+    """So that forty photos are enough for some to be no keyframe."""
+    monkeypatch.setattr(finishing, "_MIN_KEYFRAMES", 20)
+
+
 def test_a_dense_orbit_gets_all_its_poses_and_points(tmp_path):
     views = synthetic.orbit(90, 1500, step=4, clutter=5)
     _, model = mapped(linked(tmp_path / "d.db", views))
@@ -120,7 +127,7 @@ def test_the_principal_point_moves_only_where_it_is_pinned_down_and_the_summary_
 
 
 @pytest.mark.parametrize("count", [9, 40])
-def test_photos_of_one_lens_share_a_camera_and_zoomed_ones_keep_theirs(tmp_path, count):
+def test_photos_of_one_lens_share_a_camera_and_zoomed_ones_keep_theirs(tmp_path, count, few_keyframes):
     views = cloud(count, shift=(8, 5), zooms=(1.4, 1, 1, 1.04))
     summary, model = mapped(linked(tmp_path / "d.db", views, own_cameras=True))
     focals = [model.find_image_with_name(view.name).camera.focal_length / FOCAL for view in views[:4]]
@@ -133,7 +140,7 @@ def test_photos_of_many_lenses_share_none_although_some_agree(tmp_path):
     assert mapped(linked(tmp_path / "d.db", views, own_cameras=True))[1].num_cameras() == 10
 
 
-def test_photos_with_their_own_lenses_are_all_in_the_last_adjustment(tmp_path, monkeypatch):
+def test_photos_with_their_own_lenses_are_all_in_the_last_adjustment(tmp_path, monkeypatch, few_keyframes):
     adjusted, adjust = [], Finisher._adjust
 
     def watched(self, scene, points, freedom):

@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 import colmap_plugins as cp
 from colmap_plugins.formats.database import Database
+from colmap_plugins.mapping.calibration import _costs
 from colmap_plugins.mapping.correspondences import _matches
 from colmap_plugins.mapping.loops import propose_closures
 from colmap_plugins.mapping.merging import merge
-from colmap_plugins.mapping.scene import Scene, Tracks
+from colmap_plugins.mapping.scene import Points, Scene, Tracks
 from colmap_plugins.mapping.thinning import choose_keyframes, thin
 from colmap_plugins.mapping.tracks import build_tracks
 from colmap_plugins.mapping.triangulation import Limits, triangulate
@@ -72,7 +73,7 @@ def test_thinning_keeps_the_rim_a_bridge_and_a_loop_closure():
 @pytest.mark.parametrize(("span", "least", "most"), [(4, 200, 200), (60, 20, 40)])
 def test_only_a_dense_capture_has_keyframes_and_they_leave_no_gap(span, least, most):
     tracks = as_tracks([sorted(np.arange(first, first + span) % 200) for first in range(200)])
-    keyframes = np.flatnonzero(choose_keyframes(tracks, scene_of(np.zeros((200, 3, 4)))))
+    keyframes = np.flatnonzero(choose_keyframes(tracks, scene_of(np.zeros((200, 3, 4))), 20))
     assert least <= len(keyframes) <= most and np.diff(keyframes).max() <= max(span / 3, 1)
 
 
@@ -147,4 +148,10 @@ def test_an_object_that_all_images_see_does_not_outvote_their_background():
     background = [sorted(np.arange(first, first + 4) % 60) for first in range(60)]
     tracks = as_tracks([range(60)] * 100 + background)
     tracks.pixels[6000:] = 1000, 700
-    assert choose_keyframes(tracks, scene_of(np.zeros((60, 3, 4)))).all()
+    assert choose_keyframes(tracks, scene_of(np.zeros((60, 3, 4))), 20).all()
+
+
+def test_one_point_behind_its_camera_does_not_decide_between_two_calibrations():
+    tracks, xyz = as_tracks([[0]] * 1000, [[512.3, 384]] * 1000), np.tile([0.0, 0, 1], (1000, 1))
+    scene, slipped = scene_of([np.eye(3, 4)]), np.r_[-xyz[:1], xyz[1:]]
+    assert _costs(scene, Points(tracks, slipped)) < 1.05 * _costs(scene, Points(tracks, xyz))
