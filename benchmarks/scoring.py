@@ -93,7 +93,11 @@ def describe_model(model, database, poses=None, names=None):
 
 
 def auc_5(found, true):
-    """Over all pairs of the true poses, by the larger of the errors in rotation and in direction."""
+    return float(np.nan_to_num(np.maximum(0, 1 - pose_errors(found, true) / 5)).mean())
+
+
+def pose_errors(found, true):
+    """For all pairs of the true poses, the larger of the errors in rotation and in direction, in degrees."""
     unknown, (first, second) = np.full((3, 4), np.nan), np.triu_indices(len(true), 1)
     motions = []
     for poses in found, true:
@@ -103,4 +107,4 @@ def auc_5(found, true):
         motions.append((turns, steps / (np.linalg.norm(steps, axis=1, keepdims=True) + 1e-30)))
     (turns1, steps1), (turns2, steps2) = motions
     cosines = np.minimum((np.einsum("nij,nij->n", turns1, turns2) - 1) / 2, (steps1 * steps2).sum(axis=1))
-    return float(np.nan_to_num(np.maximum(0, 1 - np.degrees(np.arccos(cosines.clip(-1, 1))) / 5)).mean())
+    return np.degrees(np.arccos(cosines.clip(-1, 1)))

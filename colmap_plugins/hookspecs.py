@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import pycolmap
 
     from colmap_plugins.options import ExtractOptions, MapOptions, MatchOptions
-    from colmap_plugins.summaries import ModelVerdict, Summary
+    from colmap_plugins.summaries import MapSummary, ModelVerdict, Summary
     from colmap_plugins.types import Collection, Features, Image, Matches, Outcome, Pixels, TwoViewGeometry
     from colmap_plugins.view_graph import ViewGraph
 
@@ -116,10 +116,10 @@ def run_finished(summary: Summary, collection: Collection) -> None:
 
 
 @hookspec
-def filter_graph(graph: ViewGraph, options: MapOptions) -> ViewGraph | None:
+def filter_graph(graph: ViewGraph, options: MapOptions, progress: Callable[[int], None]) -> ViewGraph | None:
     """Return the graph with fewer pairs or inliers, or None to leave it. Chains; coordinating thread.
 
-    The result is what the mapper sees. The database keeps every pair.
+    The result is what the mapper sees. The database keeps every pair. `progress` is that of `map_images`.
     """
 
 
@@ -135,5 +135,5 @@ def map_images(
 
 
 @hookspec
-def model_finished(model: pycolmap.Reconstruction, verdict: ModelVerdict) -> None:
+def model_finished(model: pycolmap.Reconstruction, verdict: ModelVerdict, summary: MapSummary) -> None:
     """Hear of each model once it is written, the largest first. Observes; coordinating thread."""

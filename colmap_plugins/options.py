@@ -187,7 +187,7 @@ class MapOptions(Options):
     """The keyword arguments of `map_images`."""
 
     mapper: str = _choice(MAPPERS)
-    remove_lookalikes: bool = False
+    remove_lookalikes: bool = True
     min_num_inliers: int = _number(15, 0)
     ignore_watermarks: bool = True
     refine_principal_point: bool = True  # where the data pins it down

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from colmap_plugins.verdicts import Finding, Verdict, count
+
 _NAMES_SHOWN = 5  # enough to recognise a group by, and they fit on one line
 
 
@@ -80,6 +82,17 @@ class ModelVerdict:
     num_points: int
     num_shared: int = 0  # images that were given the camera of another
     principal_points: dict[int, list[float]] = field(default_factory=dict)  # those that moved, by camera id
+    mean_error: float = 0.0  # of reprojection, in pixels
+    median_angle: float = 0.0  # of triangulation, in degrees
+    is_usable: bool = True
+    doubts: list[Finding] = field(default_factory=list)  # folds, misplaced photos, calibration and so on
+
+    @property
+    def measures(self) -> str:
+        return (
+            f"{count(self.num_points, 'point')}, with a mean reprojection error of {self.mean_error:.2f} "
+            f"pixels and a median triangulation angle of {self.median_angle:.1f} degrees"
+        )
 
 
 @dataclass
@@ -90,13 +103,21 @@ class MapSummary:
     #: Two names, and a filter's reason.
     removed_pairs: list[tuple[str, str, str]] = field(default_factory=list)
     models: list[ModelVerdict] = field(default_factory=list)  # the largest first
+    unregistered: dict[str, str] = field(default_factory=dict)  # why each photo is in no model
+    verdict: Verdict | None = None  # on all models together; None if cancelled
     seconds: float = 0.0
     cancelled: bool = False
+
+    @property
+    def has_usable_model(self) -> bool:
+        return any(model.is_usable for model in self.models)
 
     def __str__(self) -> str:
         lines = []
         if self.removed_pairs:
-            lines.append(f"Kept {len(self.removed_pairs):,} pairs from the mapper; --json gives the reasons.")
+            lines.append(
+                f"Kept {count(len(self.removed_pairs), 'pair')} from the mapper; --json gives the reasons."
+            )
         for model in self.models:
             share = f"{model.num_images:,} of {self.num_images:,} images"
             lines.append(f"Model {model.path}: {share}, {model.num_points:,} points.")
@@ -109,10 +130,10 @@ class MapSummary:
                 "The principal point was refined, which makes the poses more accurate. Some splat trainers "
                 "ignore it; --set refine_principal_point=false keeps it central."
             )
-        if not self.models:
-            lines.append(
-                "Stopped before a model was built." if self.cancelled else "No model could be built."
-            )
+        if self.verdict:
+            lines.append(f"\n{self.verdict}" if lines else str(self.verdict))
+        elif not self.models:
+            lines.append("Stopped before a model was built.")
         return "\n".join(lines)
 
 
@@ -122,7 +143,7 @@ class RunSummary:
     mapping: MapSummary
     models: list[ModelVerdict] = field(default_factory=list)  # the largest first
     report: str = ""
-    verdict: str = ""
+    verdict: str = ""  # the headline of `mapping.verdict`
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     lookalikes: Any = None  # what `remove_lookalikes` removed
     left_out: dict[str, str] = field(default_factory=dict)  # the cause, by photo
@@ -130,10 +151,9 @@ class RunSummary:
     cancelled: bool = False
 
     def __str__(self) -> str:
-        lines = [self.matching, self.lookalikes, *_left_out(self.left_out), self.mapping]
-        if self.report:
-            lines.append(f"Report {self.report}: {self.verdict}")
+        lines = [self.matching, self.lookalikes, *_left_out(self.left_out)]
         lines.append(f"Time: {', '.join(f'{stage} {time:.1f} s' for stage, time in self.seconds.items())}.")
+        lines += [self.report and f"Report: {self.report}", self.mapping]
         return "\n".join(str(line) for line in lines if line)
 
 

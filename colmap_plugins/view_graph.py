@@ -57,6 +57,8 @@ class ViewGraph:
     database: Database = field(repr=False)
     #: Why each pair that is gone, or that has lost inliers, did. A reason is text, or prints as text.
     reasons: Mapping[Pair, Any] = field(default_factory=dict, repr=False)
+    #: What one built-in plugin leaves for the next, by its type. All selections of a graph share it.
+    shared: dict[type, Any] = field(default_factory=dict, repr=False)
     _dropped: Mapping[Pair, np.ndarray] = field(default_factory=dict, repr=False)  # rows of stored inliers
     _warned: set[str] = field(default_factory=set, repr=False)
 
@@ -105,6 +107,11 @@ class ViewGraph:
     def names(self, pair: Sequence[int]) -> tuple[str, str]:
         return self.images[pair[0]].name, self.images[pair[1]].name
 
+    def set_aside(self) -> dict[Pair, Any]:
+        """The `reasons` of the pairs that are gone."""
+        remaining = set(map(tuple, self.pairs.tolist())) if self.reasons else set()
+        return {pair: reason for pair, reason in self.reasons.items() if pair not in remaining}
+
     def keypoints(self, image_id: int) -> np.ndarray:
         """(N, 2), (N, 4) or (N, 6) float32; none if they are damaged."""
         try:
@@ -124,6 +131,16 @@ class ViewGraph:
                     self._warn(found)
                 parts.append(NO_INDICES if isinstance(found, DamagedPairError) else self._kept(pair, found))
         return Inliers(np.concatenate([NO_INDICES, *parts]), np.cumsum([0, *map(len, parts)]))
+
+    def sample_inliers(self, size: int) -> Inliers:
+        """Up to so many of each pair's, evenly spaced."""
+        parts, counts = [NO_INDICES], [np.zeros(1, np.int64)]
+        for matches, starts in (batch.inliers() for batch in self.batches()):
+            counts.append(taken := np.minimum(lengths := np.diff(starts), size))
+            pairs = np.repeat(np.arange(len(taken)), taken)
+            places = np.arange(len(pairs)) - (np.cumsum(taken) - taken)[pairs]
+            parts.append(matches[starts[pairs] + places * lengths[pairs] // taken[pairs]])
+        return Inliers(np.concatenate(parts), np.cumsum(np.concatenate(counts)))
 
     def batches(self, max_inliers: int = _BATCH_INLIERS) -> Iterator[ViewGraph]:
         """Consecutive parts of the graph, each with about so many inliers."""

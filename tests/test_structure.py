@@ -21,11 +21,20 @@ STAGES = {
     "matching",
     "refinement",
     "verification",
-    "lookalikes",
     "mapping",
 }
 #: A package may import those of earlier layers, and no other of its own.
-LAYERS = [{"kernels"}, {"formats"}, STAGES, {"graph"}, {"report"}, {"pipeline"}, {"cli"}]
+LAYERS = [
+    {"kernels"},
+    {"formats"},
+    STAGES,
+    {"lookalikes"},
+    {"graph"},
+    {"judging"},
+    {"report"},
+    {"pipeline"},
+    {"cli"},
+]
 
 
 def imports_of(pattern):

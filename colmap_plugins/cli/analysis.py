@@ -7,6 +7,7 @@ import click
 from colmap_plugins.cli.flags import json_flag, print_summary
 from colmap_plugins.errors import InputError
 from colmap_plugins.outputs import check_output, replacing
+from colmap_plugins.verdicts import NO_USABLE_MODEL, count
 
 
 @click.command()
@@ -57,7 +58,7 @@ def graph(
     from colmap_plugins.graph import export
     from colmap_plugins.graph.analysis import Analysis
     from colmap_plugins.graph.loading import to_networkx
-    from colmap_plugins.graph.verdict import count, judge
+    from colmap_plugins.graph.verdict import judge
     from colmap_plugins.view_graph import ViewGraph
 
     if output:
@@ -102,13 +103,28 @@ def graph(
     show_default=True,
     help="The page to write.",
 )
+@click.option(
+    "--model",
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help="Show and judge this COLMAP model, or the numbered ones in this folder.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace an existing page.")
-def report(database: Path, images: Path | None, output: Path, overwrite: bool) -> None:
-    """Write a page that shows whether DATABASE will make one model, and why not."""
+@json_flag
+def report(
+    database: Path, images: Path | None, output: Path, model: Path | None, overwrite: bool, as_json: bool
+) -> None:
+    """Write a page that shows whether DATABASE will make one model, or whether a model is right."""
     from colmap_plugins.report import write_report
 
-    verdict = write_report(database, output, images=images, overwrite=overwrite)
-    click.echo(f"{verdict.headline} {verdict.text}\nWrote {output}")
+    verdict = write_report(database, output, images=images, model=model, overwrite=overwrite)
+    if as_json:
+        print_summary(verdict, as_json)
+    else:
+        click.echo(f"{verdict}\n" if model else f"{verdict.headline} {verdict.text}")
+        click.echo(f"Wrote {output}")
+    if verdict.headline == NO_USABLE_MODEL:
+        raise InputError(f"{model} holds no usable model")
 
 
 @click.command()

@@ -55,7 +55,7 @@ _MAPPING = (
     click.option(
         "--remove-lookalikes/--keep-lookalikes",
         default=None,
-        help="Keep false pairs between look-alike structures from the mapper.",
+        help="Whether to keep false pairs between look-alike structures from the mapper.  [default: remove]",
     ),
     click.option("--overwrite", is_flag=True, default=None, help="Replace existing models and reports."),
 )

@@ -56,8 +56,10 @@ def map_images(database: Path, output: str, as_json: bool, **flags: Any) -> None
     from colmap_plugins.pipeline import mapping
 
     print_summary(summary := mapping.map_images(database, output, **to_arguments(flags)), as_json)
-    if not summary.models:
-        raise InputError(f"{database} made no model; `colmap-plugins report` shows how its images link")
+    if not summary.has_usable_model:
+        raise InputError(
+            f"{database} made no usable model; `colmap-plugins report` shows how its images link"
+        )
 
 
 def print_result(summary: Summary, is_dry_run: bool, as_json: bool) -> None:
@@ -125,5 +127,5 @@ def _reconstruct(images: Path, workspace: Path, as_json: bool, arguments: dict[s
 
     summary = reconstruct(images, workspace, **arguments)
     print_summary(summary, as_json)
-    if not summary.models:
-        raise InputError(f"the photos in {images} made no model; {summary.report} shows how they link")
+    if not summary.mapping.has_usable_model:
+        raise InputError(f"the photos in {images} made no usable model; {summary.report} shows how they link")

@@ -51,6 +51,12 @@ def restore_interrupted(folder: Path) -> None:
 
 
 def read_model(folder: Path) -> Any:
+    check_model(folder)
+    return pycolmap.Reconstruction(folder)
+
+
+def check_model(folder: Path) -> str:
+    """The suffix of its files."""
     restore_interrupted(folder)
     suffix = ".bin" if model_files(folder)[0].exists() else ".txt"
     if not (folder / f"{PARTS[0]}{suffix}").exists():
@@ -58,7 +64,7 @@ def read_model(folder: Path) -> Any:
     # Other programs write text models without COLMAP's comments, so those cannot be counted.
     if suffix == ".bin" and (broken := _find_broken(folder, suffix)):
         raise InputError(f"{broken} is missing, truncated or damaged")
-    return pycolmap.Reconstruction(folder)
+    return suffix
 
 
 def name_of(image: Any) -> str:
@@ -102,15 +108,19 @@ def _is_whole_text(path: Path) -> bool:
 
 def _is_whole_binary(path: Path) -> bool:
     """Whether the records that it counts end where the file does."""
-    skip = _SKIP_RECORD[path.stem]
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
-            at = _COUNT_BYTES
-            for _ in range(_U64(data)[0]):
-                at = skip(data, at)
+            return records(data, path.stem)[-1] == len(data)
         except (struct.error, IndexError, OverflowError):
             return False
-        return at == len(data)
+
+
+def records(data: Any, part: str) -> list[int]:
+    """Where each record of a binary file begins, and where the last one ends."""
+    skip, starts = _SKIP_RECORD[part], [at := _COUNT_BYTES]
+    for _ in range(_U64(data)[0]):
+        starts.append(at := skip(data, at))
+    return starts
 
 
 def _skip_image(data: mmap.mmap, at: int) -> int:

@@ -32,11 +32,14 @@ class Attempts:
 
 
 class Analysis:
-    """`attempts` reads the database, which must still be open. Keywords are `image_graph`'s filters."""
+    """`attempts` reads the database, which must still be open. Keywords are `image_graph`'s filters.
 
-    def __init__(self, database: Database, **filters: Any) -> None:
+    `views` stands in for the database's own pairs, once some have been set aside.
+    """
+
+    def __init__(self, database: Database, views: ViewGraph | None = None, **filters: Any) -> None:
         self.database = database
-        self.views = ViewGraph.read(database, **filters)
+        self.views = ViewGraph.read(database, **filters) if views is None else views
         self.graph: nx.Graph = to_networkx(self.views, **filters)
         self.components = structure.components(self.graph)
         self.component_of = structure.group_numbers(self.components)

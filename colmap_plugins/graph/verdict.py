@@ -1,55 +1,20 @@
 """The analyses in plain words: will this make one model, why not, and what to do."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
 
 from networkx.utils import UnionFind
 
 from colmap_plugins.graph.analysis import Analysis
 from colmap_plugins.graph.gaps import find_gaps
 from colmap_plugins.types import HOMOGRAPHY_CONFIGS
+from colmap_plugins.verdicts import Finding, Item, Verdict, count
 
 _MIN_MODEL_SIZE = 10  # COLMAP's Mapper.min_model_size
 _MIN_PART_SIZE = 3  # fewer photos than this are strays, not a part of the scene
 _FIRM_JOIN_INLIERS = 300  # ten times what COLMAP needs to register one photo
 _FEW_FEATURES = 200  # a tenth of them match in a good pair, which barely reaches 15 inliers
-_MAX_PRINTED_ITEMS = 5  # of a finding, so that a verdict fits on one screen
-
-
-class Item(NamedTuple):
-    images: Sequence[str]  # one image, or a pair
-    note: str = ""
-
-
-class Finding(NamedTuple):
-    title: str
-    text: str
-    items: Sequence[Item] = ()
-    command: str = ""
-
-
-class Verdict(NamedTuple):
-    level: Literal["good", "warning", "bad"]
-    headline: str
-    text: str
-    actions: Sequence[Finding] = ()
-    findings: Sequence[Finding] = ()
-
-    def __str__(self) -> str:
-        lines = [self.headline, self.text]
-        for title, text, items, command in (*self.actions, *self.findings):
-            lines += ["", f"{title}. {text}", *([f"  {command}"] if command else [])]
-            for images, note in items[:_MAX_PRINTED_ITEMS]:
-                names = " and ".join(name if name.isprintable() else repr(name) for name in images)
-                lines.append(f"  {names}: {note}" if note else f"  {names}")
-            if len(items) > _MAX_PRINTED_ITEMS:
-                lines.append(f"  and {len(items) - _MAX_PRINTED_ITEMS:,} more")
-        return "\n".join(lines)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def judge(analysis: Analysis) -> Verdict:
@@ -69,7 +34,7 @@ def judge(analysis: Analysis) -> Verdict:
         return Verdict("bad", "These matches have not been verified yet.", text, [_verify(analysis)])
     thin_joins = _thin_joins(analysis)
     actions, findings = list(_actions(analysis, thin_joins)), list(_findings(analysis))
-    return _outlook(analysis, thin_joins)._replace(actions=actions, findings=findings)
+    return replace(_outlook(analysis, thin_joins), actions=actions, findings=findings)
 
 
 def _outlook(analysis: Analysis, thin_joins: dict[int, Item]) -> Verdict:
@@ -146,7 +111,7 @@ def _actions(analysis: Analysis, thin_joins: dict[int, Item]) -> Iterator[Findin
     if attempts.num_unverified:
         yield _verify(analysis)
     if len(analysis.components) > 1:
-        yield from _close_gaps(analysis)
+        yield from close_gaps(analysis)
     if thin_joins:
         text = "Check that the photos really show the same place. If so, take more there, in small steps."
         if attempts.num_pairs < math.comb(len(analysis.graph), 2):
@@ -161,7 +126,7 @@ def _actions(analysis: Analysis, thin_joins: dict[int, Item]) -> Iterator[Findin
         yield Finding("Ignore watermarks", text, command="colmap mapper --Mapper.ignore_watermarks 1 ...")
 
 
-def _close_gaps(analysis: Analysis) -> Iterator[Finding]:
+def close_gaps(analysis: Analysis) -> Iterator[Finding]:
     total, attempts = len(analysis.graph), analysis.attempts
     possible = math.comb(total, 2) - sum(math.comb(len(part), 2) for part in analysis.components)
     tried = attempts.outward.total() // 2
@@ -197,7 +162,7 @@ def _findings(analysis: Analysis) -> Iterator[Finding]:
         ]
         yield Finding("Separate groups", text, items)
     if analysis.isolated:
-        items = [Item([name], _why_isolated(analysis, name)) for name in analysis.isolated]
+        items = [Item([name], why_isolated(analysis, name)) for name in analysis.isolated]
         yield Finding("Photos left out", "These are linked to no other photo.", items)
     if points := [point for point in analysis.articulation_points if point.cut_off > 1]:
         items = [Item([name], f"{cut_off:,} photos depend on it") for name, cut_off in points]
@@ -228,7 +193,7 @@ def _findings(analysis: Analysis) -> Iterator[Finding]:
         yield Finding("No link shows depth", text)
 
 
-def _why_isolated(analysis: Analysis, name: str) -> str:
+def why_isolated(analysis: Analysis, name: str) -> str:
     num_features, tried = analysis.graph.nodes[name]["num_features"], analysis.attempts.by_image[name]
     if num_features < _FEW_FEATURES:
         return f"only {count(num_features, 'feature')}; is it blurred, dark or blank?"

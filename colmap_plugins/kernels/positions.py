@@ -7,6 +7,7 @@ import numpy as np
 
 from colmap_plugins.types import CoordinateSystem, Image
 
+POSITION_ERROR = 30.0  # metres; a phone's GPS can be so far off between buildings
 _WGS84_RADIUS = 6_378_137.0
 _WGS84_FLATTENING = 1 / 298.257223563
 

@@ -5,20 +5,31 @@ import heapq
 import networkx as nx
 import numpy as np
 
+from colmap_plugins.kernels.positions import POSITION_ERROR
 from colmap_plugins.lookalikes.coverage import Coverage
+from colmap_plugins.lookalikes.grid import MISSING_PENALTY
 from colmap_plugins.lookalikes.links import Links
 
 _STEP_STRENGTH = 0.5  # of an image's strongest link, for a link to the next image to count as a step
 MAX_DETOUR = 512  # links, so that judging a loop costs the same in any collection
-_MISSING_PENALTY = 6  # a tenth of the area missing halves a link's strength
 _MIN_STEPS = 0.7  # of the consecutive images, for their order to count as the camera's path
+_MAX_RELATIVE_DISTANCE = 4.0  # of a true link's length; another seldom reaches so much further
+
+
+def is_beyond(distances: np.ndarray, reach: float) -> np.ndarray:
+    """False where either is NaN."""
+    return distances > _MAX_RELATIVE_DISTANCE * reach + POSITION_ERROR
 
 
 class Backbone:
-    """A spanning forest: steps along the camera's path, then other links, and `is_doubtful` ones last."""
+    """A spanning forest: steps along the camera's path, then other links, and last any that GPS doubts."""
 
-    def __init__(self, links: Links, coverage: Coverage, is_doubtful: np.ndarray) -> None:
+    def __init__(self, links: Links, coverage: Coverage, distances: np.ndarray) -> None:
+        """`distances` are (L,) metres, or NaN."""
         self._pairs = links.pairs.tolist()
+        known = distances[np.argsort(-coverage.strengths, kind="stable")]
+        known = known[~np.isnan(known)][: links.num_images]
+        is_doubtful = is_beyond(distances, np.median(known) if len(known) else np.nan)
         ranks = np.select([is_doubtful, _are_steps(links, coverage.strengths)], [2, 0], 1)
         # Kruskal's algorithm. Missing features can only weaken a link, so they are counted when it is needed.
         costs = (-coverage.strengths).tolist()
@@ -36,7 +47,7 @@ class Backbone:
                 self.links.append(link)
             else:
                 heapq.heappush(
-                    queue, (rank, cost * (1 - coverage.overlap(link).missing) ** _MISSING_PENALTY, link, True)
+                    queue, (rank, cost * (1 - coverage.overlap(link).missing) ** MISSING_PENALTY, link, True)
                 )
         forest = nx.Graph([(*self._pairs[link], {"link": link}) for link in self.links])
         self._depths = dict.fromkeys(forest, 0)
@@ -45,11 +56,11 @@ class Backbone:
             self._depths[image] = self._depths[parent] + 1
             self._parents[image] = parent, forest.edges[parent, image]["link"]
 
-    def detour(self, link: int) -> list[int]:
-        """The backbone's links from a link's first image to its second, cut short at `MAX_DETOUR`."""
+    def detour(self, link: int, limit: int = MAX_DETOUR) -> list[int]:
+        """The backbone's links from a link's first image to its second, cut short at `limit`."""
         ends = list(self._pairs[link])
         halves: tuple[list[int], list[int]] = [], []
-        while ends[0] != ends[1] and sum(map(len, halves)) < MAX_DETOUR:
+        while ends[0] != ends[1] and sum(map(len, halves)) < limit:
             side = int(self._depths[ends[1]] > self._depths[ends[0]])
             ends[side], step = self._parents[ends[side]]
             halves[side].append(step)

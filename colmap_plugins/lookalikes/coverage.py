@@ -1,7 +1,6 @@
 """How much of two images a link explains, and which features should match but do not.
 
-Counts are taken on a grid, with equal weight for each textured cell, so that a richly textured
-duplicate cannot outvote its plainer surroundings. Missing correspondences as evidence are due to
+Each textured cell has equal weight. Missing correspondences as evidence are due to
 Zach, Irschara and Bischof (CVPR 2008).
 """
 
@@ -11,14 +10,10 @@ import numpy as np
 
 from colmap_plugins.kernels import kernel, subroutine
 from colmap_plugins.lookalikes.geometry import Planes
+from colmap_plugins.lookalikes.grid import ADJACENT, CENTERS, NUM_CELLS, cells_of
 from colmap_plugins.lookalikes.links import Links
 
-_GRID = 12  # cells a side: fine enough to outline a duplicate, with several matches in each
-_NUM_CELLS = _GRID**2
 _HALF_WEIGHT = 3  # a cell whose best link has this many matches counts half
-_COLUMNS, _ROWS = np.arange(_NUM_CELLS) % _GRID, np.arange(_NUM_CELLS) // _GRID
-_CENTERS = np.c_[(_COLUMNS + 0.5) / _GRID, (_ROWS + 0.5) / _GRID]
-_ADJACENT = abs(_COLUMNS - _COLUMNS[:, None]) + abs(_ROWS - _ROWS[:, None]) <= 1
 
 
 class Overlap(NamedTuple):
@@ -33,10 +28,9 @@ class Overlap(NamedTuple):
 class Coverage:
     def __init__(self, links: Links, planes: Planes) -> None:
         self._links, self._planes = links, planes
-        column, row = np.minimum(links.points * _GRID, _GRID - 1).astype(np.uint8).T
-        self._cells = row * np.uint8(_GRID) + column
+        self._cells = cells_of(links.points)
         #: The most matches that any one link has in each cell: what could be matched there.
-        self._matchable = np.zeros((links.num_images, _NUM_CELLS), np.int32)
+        self._matchable = np.zeros((links.num_images, NUM_CELLS), np.int32)
         #: (L,) from 0 to 1: the geometric mean of the shares of its two images that each link matches.
         self.strengths = np.ones(len(links))
         _measure(links.pairs, links.starts, links.matches, self._cells, self._matchable, self.strengths)
@@ -46,9 +40,9 @@ class Coverage:
         if link not in self._overlaps:
             sides = []
             for side, image in enumerate(self._links.pairs[link]):
-                counts = np.bincount(self._cells[self._links.inliers(link)[:, side]], minlength=_NUM_CELLS)
+                counts = np.bincount(self._cells[self._links.inliers(link)[:, side]], minlength=NUM_CELLS)
                 sides.append(
-                    _compare(counts, self._matchable[image], self._planes.in_view(link, side, _CENTERS))
+                    _compare(counts, self._matchable[image], self._planes.in_view(link, side, CENTERS))
                 )
             matched, missing, density = np.transpose(sides)
             self._overlaps[link] = Overlap(
@@ -65,13 +59,13 @@ def _compare(counts: np.ndarray, matchable: np.ndarray, in_view: np.ndarray) -> 
     # A wide baseline thins the matches everywhere, so an empty cell counts only by its chance of a match.
     density = counts.sum() / matchable[is_matched].sum()
     chances = in_view * -np.expm1(-density * matchable)
-    is_bare = ~_ADJACENT[is_matched].any(axis=0)
+    is_bare = ~ADJACENT[is_matched].any(axis=0)
     return weights @ counts / (weights @ matchable), chances[is_bare].sum() / chances.sum(), density
 
 
 @subroutine
 def _count(matches: np.ndarray, side: int, cells: np.ndarray, counts: np.ndarray) -> None:
-    for cell in range(_NUM_CELLS):
+    for cell in range(NUM_CELLS):
         counts[cell] = 0
     for k in range(len(matches)):
         counts[cells[matches[k, side]]] += 1
@@ -86,19 +80,19 @@ def _measure(
     matchable: np.ndarray,
     strengths: np.ndarray,
 ) -> None:
-    counts = np.empty(_NUM_CELLS, np.int32)
+    counts = np.empty(NUM_CELLS, np.int32)
     for link in range(len(pairs)):
         for side in range(2):
             _count(matches[starts[link] : starts[link + 1]], side, cells, counts)
             best = matchable[pairs[link, side]]
-            for cell in range(_NUM_CELLS):
+            for cell in range(NUM_CELLS):
                 best[cell] = max(best[cell], counts[cell])
     for link in range(len(pairs)):
         for side in range(2):
             _count(matches[starts[link] : starts[link + 1]], side, cells, counts)
             best = matchable[pairs[link, side]]
             matched = possible = 0.0
-            for cell in range(_NUM_CELLS):
+            for cell in range(NUM_CELLS):
                 matched += counts[cell] / (best[cell] + _HALF_WEIGHT)
                 possible += best[cell] / (best[cell] + _HALF_WEIGHT)
             strengths[link] *= np.sqrt(matched / possible)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from colmap_plugins.errors import InputError
-from colmap_plugins.lookalikes.backbone import MAX_DETOUR, Backbone, Neighborhoods
+from colmap_plugins.lookalikes.backbone import MAX_DETOUR, Backbone, Neighborhoods, is_beyond
 from colmap_plugins.lookalikes.coverage import Coverage
 from colmap_plugins.lookalikes.geometry import Planes, Rotations, fits_tracks
 from colmap_plugins.lookalikes.links import Links
@@ -24,6 +24,9 @@ class Evidence(StrEnum):
     POSITIONS = "positions"  # the cameras are too far apart
     ROTATIONS = "rotations"  # the cameras face different ways
     REPEATED = "repeated"  # it matches the same two structures as a stronger false link
+    UNCONFIRMED = "unconfirmed"  # the scene has look-alikes, and no model bears this link out
+    MODEL = "model"  # the best model puts what its two images show in different places
+    FOLD = "fold"  # with it, the model puts two places on top of each other
 
 
 class Lookalike(NamedTuple):
@@ -37,7 +40,7 @@ class Lookalike(NamedTuple):
 
 # Shares of a link's inliers that tracks confirm, or that speak against it. Tracks reach only some inliers,
 # and a few of them are wrong, so the bars are low but well above none.
-_MIN_CONFIRMED, _MIN_EVIDENCE = 0.3, 0.2
+MIN_CONFIRMED, _MIN_EVIDENCE = 0.3, 0.2
 _MAX_PLANES = 64  # chained along a path; the errors of more add up to any answer
 _MAX_DISAGREEMENT = 1.0  # spreads of a link's inliers; any nearer, and two copies would overlap
 # A loop closure against the worst link of its loop, which shows what this capture loses innocently.
@@ -47,8 +50,6 @@ _MIN_RELATIVE_MATCHED = 0.5
 _MIN_RELATIVE_STRENGTH = 0.25  # of that link's strength, below which a link is too faint to judge others by
 _FAMILY_SIZE = 96  # links examined for one verdict, which bounds its cost in a dense capture
 _PEER_STRENGTH = 0.7  # of a loop closure's, for a link of its family to share its viewpoint
-_POSITION_ERROR = 30.0  # metres; a phone's GPS can be so far off between buildings
-_MAX_RELATIVE_DISTANCE = 4.0  # of an image's longest true link; a true one seldom reaches so much further
 _MIN_TURN = 90.0  # degrees; twins on two sides of a building differ by at least this much
 _MIN_RELATIVE_TURN = 0.6  # of all the turning in the loop, so that drift is no evidence
 
@@ -87,9 +88,7 @@ class _Detector:
         self.strengths = self.coverage.strengths
         self.order = np.argsort(-self.strengths, kind="stable")
         self.distances = np.linalg.norm(positions[links.pairs[:, 0]] - positions[links.pairs[:, 1]], axis=1)
-        strongest = self.distances[self.order[~np.isnan(self.distances[self.order])][: links.num_images]]
-        usual = np.median(strongest) if len(strongest) else np.nan
-        self.backbone = Backbone(links, self.coverage, _is_beyond(self.distances, usual))
+        self.backbone = Backbone(links, self.coverage, self.distances)
         self.tracks, self.neighborhoods = Tracks(links), Neighborhoods(links.num_images)
         self.reaches = np.full(links.num_images, np.nan)  # each image's longest accepted link
         self.pending: list[dict[int, int]] = [{} for _ in range(links.num_images)]  # other image: link
@@ -112,7 +111,7 @@ class _Detector:
                 if self._is_precedent(link):
                     self.tracks.keep_apart(link, link if lookalike.culprit is None else lookalike.culprit)
             else:
-                self._accept(link, is_redundant=testimony.confirmed >= _MIN_CONFIRMED)
+                self._accept(link, is_redundant=testimony.confirmed >= MIN_CONFIRMED)
         return found
 
     def _accept(self, link: int, *, is_redundant: bool) -> None:
@@ -131,7 +130,7 @@ class _Detector:
         if repeated >= max(_MIN_EVIDENCE, confirmed / 2):
             reason = f"{repeated:.0%} of its inliers join the same two structures as a stronger false pair"
             return Lookalike(Evidence.REPEATED, reason, culprit)
-        if confirmed >= _MIN_CONFIRMED:
+        if confirmed >= MIN_CONFIRMED:
             return None
         detour = self.backbone.detour(link)
         paths = (path for path in (self.neighborhoods.path(*self.pairs[link]), detour) if path)
@@ -152,7 +151,7 @@ class _Detector:
         def is_kin(other: int) -> bool:
             if np.isin(self.tracks.proposals(other), proposals).mean() < _MIN_EVIDENCE:
                 return False
-            return self.tracks.examine(other).confirmed < _MIN_CONFIRMED
+            return self.tracks.examine(other).confirmed < MIN_CONFIRMED
 
         # The other views of one structure are linked to the image of its twin.
         views1, views2 = (
@@ -167,7 +166,7 @@ class _Detector:
 
     def _by_positions(self, link: int) -> Lookalike | None:
         distance, reach = self.distances[link], self.reaches[self.pairs[link]].max()
-        if _is_beyond(distance, reach):
+        if is_beyond(distance, reach):
             reason = f"its cameras are {distance:,.0f} m apart, and their stronger pairs at most"
             return Lookalike(Evidence.POSITIONS, f"{reason} {reach:,.0f} m")
         return None
@@ -210,8 +209,3 @@ class _Detector:
             reason = f"its rotation is {turn.net:.0f} degrees from that along the rest of its loop"
             return Lookalike(Evidence.ROTATIONS, reason)
         return None
-
-
-def _is_beyond(distances: np.ndarray, reach: float) -> np.ndarray:
-    """False where either is NaN."""
-    return distances > _MAX_RELATIVE_DISTANCE * reach + _POSITION_ERROR

@@ -1,23 +1,22 @@
 """Removing look-alike pairs from a view graph, and from a copy of its database."""
 
-import dataclasses
 import os
 import time
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database import Database
-from colmap_plugins.formats.names import natural_key
-from colmap_plugins.kernels.cameras import calibration_matrix, is_pinhole
-from colmap_plugins.kernels.pairs import ImageRows
-from colmap_plugins.kernels.positions import Positions
-from colmap_plugins.lookalikes.detection import Evidence, Lookalike, find_lookalikes
+from colmap_plugins.lookalikes.detection import Evidence, Lookalike
+from colmap_plugins.lookalikes.explanation import unfold
+from colmap_plugins.machine import raise_if_interrupted
+from colmap_plugins.mapping.drafting import Drafter
+from colmap_plugins.options import MapOptions
 from colmap_plugins.outputs import SQLITE_SUFFIXES, check_output, replacing
-from colmap_plugins.types import MAPPER_MIN_INLIERS, NO_GEOMETRY, Camera, PairResult
+from colmap_plugins.pycolmap_import import quiet_pycolmap
+from colmap_plugins.types import NO_GEOMETRY, PairResult
 from colmap_plugins.view_graph import ViewGraph
 
 
@@ -65,37 +64,22 @@ def remove_lookalikes(
         check_output(output, overwrite=overwrite, inputs=[graph.database.path])
         if not len(graph):
             raise InputError(f"{database} has no verified pairs; run `colmap-plugins match` on it first")
-        summary = write_copy(graph, without_lookalikes(graph), output, overwrite=overwrite)
+        readable = graph.select_images(each for each in graph.images if len(graph.keypoints(each)))
+        with (
+            quiet_pycolmap(),
+            closing(Drafter(readable, MapOptions(), lambda _: raise_if_interrupted())) as drafter,
+        ):
+            filtered = unfold(readable, drafter, is_thorough=True) if len(readable) else readable
+        summary = write_copy(graph, filtered, output, overwrite=overwrite)
     summary.seconds = time.perf_counter() - start
     return summary
 
 
-def without_lookalikes(graph: ViewGraph) -> ViewGraph:
-    """Each reason is a `Lookalike`, the most convincing first. Weak and damaged pairs are not judged."""
-    linked = set(graph.pairs.ravel().tolist())
-    images = [image for image in graph.images.values() if image.image_id in linked]
-    images.sort(key=lambda image: natural_key(image.name))
-    keypoints = [graph.keypoints(image.image_id) for image in images]
-    ends, inliers = ImageRows(image.image_id for image in images).of(graph.pairs), graph.inliers()
-    has_keypoints = np.array([len(each) > 0 for each in keypoints], np.bool_)[ends].all(axis=1)
-    judged = np.flatnonzero(has_keypoints & (np.diff(inliers.starts) >= MAPPER_MIN_INLIERS))
-    found = find_lookalikes(
-        keypoints,
-        ends[judged],
-        [inliers.of(row) for row in judged.tolist()],
-        positions=Positions.of(images).in_metres(ignore_z=True),  # heights from GPS are the least reliable
-        calibrations=[_calibration(image.camera) for image in images],
-    )
-    reasons = {}
-    for link, (evidence, reason, culprit) in found.items():
-        reason += "" if culprit is None else f", {' '.join(graph.names(graph.pairs[judged[culprit]]))}"
-        reasons[tuple(graph.pairs[judged[link]].tolist())] = Lookalike(evidence, reason)
-    kept = graph.select(~np.isin(np.arange(len(graph)), judged[list(found)]))
-    return dataclasses.replace(kept, reasons={**graph.reasons, **reasons})
-
-
 def write_copy(graph: ViewGraph, filtered: ViewGraph, output: Path, *, overwrite: bool) -> RemovalSummary:
-    """Copy a graph's database, with an empty geometry for each pair that was filtered out as a look-alike."""
+    """Copy a graph's database, with an empty geometry for each pair that was filtered out as a look-alike.
+
+    A pair that has lost inliers is written without them.
+    """
     reasons = {pair: why for pair, why in filtered.reasons.items() if isinstance(why, Lookalike)}
     gone = graph.select([pair in reasons for pair in map(tuple, graph.pairs.tolist())])
     rows, inliers = {pair: row for row, pair in enumerate(map(tuple, gone.pairs.tolist()))}, gone.inliers()
@@ -105,6 +89,11 @@ def write_copy(graph: ViewGraph, filtered: ViewGraph, output: Path, *, overwrite
         summary.removed.append(RemovedPair(*graph.names(pair), len(matches), evidence, reason))
         # A pair without stored matches would be matched again.
         results.append(PairResult(*pair, None if gone.num_matches[rows[pair]] else matches, NO_GEOMETRY))
+    thinned = filtered.select([pair in filtered.reasons for pair in map(tuple, filtered.pairs.tolist())])
+    results += [
+        PairResult(a, b, None, geometry)
+        for (a, b), geometry in zip(thinned.pairs.tolist(), thinned.geometries(), strict=True)
+    ]
     with replacing(output, overwrite=overwrite) as scratch:
         graph.database.connection.copy_to(scratch)
         with Database(scratch, write=True) as copy:
@@ -114,7 +103,3 @@ def write_copy(graph: ViewGraph, filtered: ViewGraph, output: Path, *, overwrite
         for suffix in SQLITE_SUFFIXES if overwrite or not output.exists() else ():
             Path(f"{output}{suffix}").unlink(missing_ok=True)
     return summary
-
-
-def _calibration(camera: Camera) -> np.ndarray | None:
-    return calibration_matrix(camera) if camera.has_prior_focal_length and is_pinhole(camera) else None

@@ -23,7 +23,6 @@ _MAX_OWN_CAMERAS = 0.1  # of a model's images; a few zoomed ones are not worth a
 _MAX_CLOSURES = 10  # each costs an adjustment, and brings the ends of other loops nearer too
 _MAX_STRAIN = 1.03  # of the mean error and the observations, which closing a true loop leaves alone
 _MIN_TO_PLACE = 50  # an image that sees fewer of the keyframes' points is adjusted with them
-_MIN_TO_STAY = 6  # three points fix a pose, and leave nothing to check it by
 
 
 class Finisher:
@@ -35,10 +34,7 @@ class Finisher:
         tracks = self._tracks_of(scene)
         scene = self._refine(scene, tracks)
         scene = scene.without(self._problem.has_diverged(scene))
-        points = self._problem.triangulate(tracks, scene)
-        frames = self._problem.frames
-        is_held = np.bincount(frames[points.tracks.images], minlength=len(frames))[frames] >= _MIN_TO_STAY
-        return scene.without(~is_held), points.select(is_held[points.tracks.images])
+        return scene, self._problem.triangulate(tracks, scene)
 
     def _refine(self, scene: Scene, all_tracks: Tracks) -> Scene:
         is_keyframe = self._problem.keyframes(all_tracks, scene.is_registered, _MIN_KEYFRAMES)

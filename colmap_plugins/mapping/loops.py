@@ -12,7 +12,7 @@ import pycolmap
 
 from colmap_plugins.mapping.scene import Points, Scene, Tracks
 
-_MIN_IMAGES = 50  # a smaller model drifts too little to tear
+MIN_IMAGES_TO_DRIFT = 50  # a smaller model drifts too little to tear
 _MIN_COPIES = 12  # three fix a similarity, and wrong matches seldom agree on one four times over
 _MIN_HOPS = 8  # through shared points, between the ends; nearer copies are wrong matches and no drift
 _MAX_ERROR = 0.05  # between copies after the similarity, of their depth: each was seen by only a few images
@@ -22,7 +22,9 @@ _NUM_SEAMS = 20  # images with the most copies that are looked at, which bounds 
 
 def propose_closures(scene: Scene, tracks: Tracks, points: Points) -> Iterator[tuple[Scene, Points]]:
     """For each seam, the model bent so that its ends meet and join. `points` are of `tracks`."""
-    if scene.size < _MIN_IMAGES or scene.has_rigs:  # a rig fixes the scale, and its frames must not bend
+    if (
+        scene.size < MIN_IMAGES_TO_DRIFT or scene.has_rigs
+    ):  # a rig fixes the scale, and its frames must not bend
         return
     origins = tracks.numbers[tracks.find(points.tracks)[points.tracks.starts[:-1]]]
     copies = np.flatnonzero(origins[1:] == origins[:-1])[:, None] + np.arange(2)  # (C, 2) points of one track

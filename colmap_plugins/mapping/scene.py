@@ -66,10 +66,10 @@ class Tracks:
         return ranks
 
     def find(self, part: "Tracks") -> np.ndarray:
-        """Where each observation of other tracks is among those of these."""
+        """Where each observation of other tracks is among those of these, or any place if it is not."""
         keys, wanted = (each.images.astype(np.int64) << 32 | each.features for each in (self, part))
         order = np.argsort(keys)
-        return order[np.searchsorted(keys, wanted, sorter=order)]
+        return order.take(np.searchsorted(keys, wanted, sorter=order), mode="clip")
 
     def keypoints(self, row: int) -> np.ndarray:
         """(N, 2) of an image's observations, by their `ranks`."""

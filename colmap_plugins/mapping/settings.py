@@ -12,7 +12,7 @@ from colmap_plugins.machine import available_processors
 from colmap_plugins.mapping.scene import Scene
 from colmap_plugins.options import MapOptions
 
-_ONLY_IN_COLMAP = (
+ONLY_IN_COLMAP = (
     "use_prior_position",
     "init_image_id1",
     "init_image_id2",
@@ -69,4 +69,4 @@ def needs_colmap(settings: Mapping[str, Any], scene: Scene) -> str | None:
             return "a rig whose cameras have no known poses"
         if reference not in cameras or not np.array_equal(np.asarray(pose), IDENTITY):
             return "a rig whose reference sensor has no images"
-    return next((f"the option {name}" for name in _ONLY_IN_COLMAP if name in settings), None)
+    return next((f"the option {name}" for name in ONLY_IN_COLMAP if name in settings), None)

@@ -3,7 +3,7 @@
 import logging
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database.layouts import create_database
@@ -19,6 +19,9 @@ from colmap_plugins.pipeline.updating import Update
 from colmap_plugins.pycolmap_import import quiet_pycolmap
 from colmap_plugins.summaries import ExtractSummary, MapSummary, RunSummary, Summary
 from colmap_plugins.view_graph import ViewGraph
+
+if TYPE_CHECKING:
+    from colmap_plugins.judging.judge import Judgement
 
 logger = logging.getLogger(__name__)
 
@@ -50,10 +53,8 @@ def run(
     database, pruned, report = workspace / "database.db", workspace / "pruned.db", workspace / "report.html"
     with Pipeline(ExtractOptions, MatchOptions, MapOptions, images=images, **arguments) as pipeline:
         # Everything that can be refused is, before the slow extraction.
-        photos, removes = (
-            _Photos(pipeline, database, min_count=2),
-            pipeline.options(MapOptions).remove_lookalikes,
-        )
+        photos = _Photos(pipeline, database, min_count=2)
+        removes = arguments.get("remove_lookalikes")  # only when asked for, since the copy is large
         inputs = [folder, database, *filter(None, [photos.masks])]
         sparse = SparseFolder(workspace / "sparse", overwrite=overwrite, inputs=inputs)
         for output in report, *([pruned] if removes else []):
@@ -69,24 +70,22 @@ def run(
             pipeline.seconds,
         )
 
-        def write_pruned(graph: ViewGraph, filtered: ViewGraph) -> None:
+        def write_outputs(graph: ViewGraph, judgement: "Judgement") -> None:
             if removes and len(graph):
                 from colmap_plugins.lookalikes.removal import write_copy
 
-                result.lookalikes = write_copy(graph, filtered, pruned, overwrite=overwrite)
+                result.lookalikes = write_copy(graph, judgement.graph, pruned, overwrite=overwrite)
+            with pipeline.stage("report"):
+                from colmap_plugins.report.page import write_page
+
+                write_page(judgement.graph.database, report, folder, judgement, overwrite=overwrite)
+                result.report, result.verdict = str(report), judgement.verdict.headline
 
         if not pipeline.was_cancelled:
             result.matching = match_database(pipeline, database)
         if not pipeline.was_cancelled:
-            result.mapping = map_database(pipeline, database, sparse, photos.left_out, write_pruned)[0]
+            result.mapping = map_database(pipeline, database, sparse, photos.left_out, write_outputs).summary
         result.models, result.cancelled = result.mapping.models, pipeline.was_cancelled
-        if not result.cancelled:
-            with pipeline.stage("report"):
-                from colmap_plugins.report import write_report
-
-                shown = pruned if result.lookalikes else database
-                result.verdict = write_report(shown, report, images=folder, overwrite=overwrite).headline
-                result.report = str(report)
     return result
 
 

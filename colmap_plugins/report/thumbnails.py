@@ -7,49 +7,57 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from colmap_plugins.errors import UnusablePhoto
+from colmap_plugins.extraction.framing import quarter_turns
 from colmap_plugins.formats.pixels import Photo
 from colmap_plugins.machine import available_processors
 from colmap_plugins.types import Image
 
 MAX_THUMBNAILS = 2000  # with more, each would get too few bytes to be recognised
 _TOTAL_BYTES = 4_400_000  # under 6 MB as base64, so that the page can be mailed
-_MAX_SIDE = 640  # pixels; about as wide as the page shows a photo of a pair
+_MAX_SIDE = 960  # pixels: half of a wide screen, on which a pair is enlarged
 _MAX_THREADS = 8  # each may hold one photo at full size
 
 
-def make_thumbnails(folder: Path, images: Sequence[Image]) -> list[str | None]:
-    """A base64 WebP of each image, or None where the photo is missing or unreadable."""
+class Thumbnail(NamedTuple):
+    webp: str  # in base64
+    turns: int  # anticlockwise quarters, which made it upright
+
+
+def make_thumbnails(folder: Path, images: Sequence[Image]) -> list[Thumbnail | None]:
+    """One for each image, or None where the photo is missing or unreadable."""
     max_bytes = _TOTAL_BYTES // max(len(images), 1)
     with ThreadPoolExecutor(min(available_processors(), _MAX_THREADS)) as pool:
         return list(pool.map(lambda image: _thumbnail(folder, image, max_bytes), images))
 
 
-def _thumbnail(folder: Path, image: Image, max_bytes: int) -> str | None:
+def _thumbnail(folder: Path, image: Image, max_bytes: int) -> Thumbnail | None:
     side = min(_MAX_SIDE, math.sqrt(12 * max_bytes))  # a typical photo then just fits
-    photo = _read(folder, image, side)
-    if photo is None:
+    if not (found := _read(folder, image, side)):
         return None
+    photo, turns = found
     while True:
         scale = min(1, side / max(photo.shape[:2]))
         size = [max(1, round(scale * length)) for length in photo.shape[1::-1]]
         small = cv2.cvtColor(cv2.resize(photo, size, interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2BGR)
-        encoded = cv2.imencode(".webp", small, [cv2.IMWRITE_WEBP_QUALITY, 45])[1]
+        encoded = cv2.imencode(".webp", np.rot90(small, turns), [cv2.IMWRITE_WEBP_QUALITY, 45])[1]
         if len(encoded) <= max_bytes:
-            return base64.b64encode(encoded).decode()
+            return Thumbnail(base64.b64encode(encoded).decode(), turns)
         side = 0.95 * max(size) * math.sqrt(max_bytes / len(encoded))
 
 
-def _read(folder: Path, image: Image, side: float) -> np.ndarray | None:
-    """The photo in RGB, with at least `side` pixels along its longer side, if it has that many."""
+def _read(folder: Path, image: Image, side: float) -> tuple[np.ndarray, int] | None:
+    """The photo in RGB, whose longer side keeps `side` pixels if it has them, and its turns."""
     root = folder.resolve()
     path = Path(os.path.normpath(root / image.file_name))
     # A name such as ../private.jpg must not bring another picture into a page that gets shared.
     if path.is_relative_to(root):
         with suppress(UnusablePhoto, ValueError):  # a name may hold NUL
-            return Photo(path).pixels(color=True, min_side=side)
+            photo = Photo(path)
+            return photo.pixels(color=True, min_side=side), quarter_turns(photo.header().gravity)
     return None

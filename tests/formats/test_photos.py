@@ -87,7 +87,7 @@ def test_features_colours_and_thumbnails_are_the_same_from_every_format(tmp_path
             np.abs(keypoint_colors(features.image, np.array([[3.0, 3.0]])) - colors[3, 3].astype(int)).max()
             < 8
         )
-        shown = cv2.imdecode(np.frombuffer(base64.b64decode(thumbnail), np.uint8), cv2.IMREAD_COLOR_RGB)
+        shown = cv2.imdecode(np.frombuffer(base64.b64decode(thumbnail.webp), np.uint8), cv2.IMREAD_COLOR_RGB)
         assert np.abs(shown.astype(int) - colors).mean() < 8
 
 

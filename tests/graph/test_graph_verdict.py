@@ -7,6 +7,7 @@ import pytest
 from colmap_plugins.formats.database import Database
 from colmap_plugins.graph.analysis import Analysis
 from colmap_plugins.graph.verdict import judge
+from colmap_plugins.verdicts import Item
 
 import linked
 import synthetic
@@ -49,7 +50,7 @@ def test_headline(tmp_path, size, links, level, words):
 def test_the_link_and_photos_that_hold_it_together_are_named(tmp_path):
     found = titled(judged(linked.write(tmp_path / "a.db", linked.numbered(14), TWO_WALKS | {(7, 8): 31})))
     assert found["Links that hold a group together"].items == [
-        (("7.jpg", "8.jpg"), "6 photos depend on its 31 inliers")
+        Item(("7.jpg", "8.jpg"), "6 photos depend on its 31 inliers")
     ]
     assert [item.images for item in found["Photos that hold a group together"].items] == [
         ["7.jpg"],
@@ -65,7 +66,7 @@ def test_the_budget_is_blamed_only_while_pairs_are_untried(tmp_path):
     failures = dict.fromkeys(combinations(range(14), 2), (0, 0, 1))
     found = titled(judged(linked.write(tmp_path / "all.db", names, failures | TWO_WALKS)))
     assert "Raise the budget" not in found
-    assert found["Take more photos"].items == [(("8.jpg", "7.jpg"), "next to each other by name")]
+    assert found["Take more photos"].items == [Item(("8.jpg", "7.jpg"), "next to each other by name")]
 
 
 @pytest.mark.parametrize("layout", ["3.8", "4.2"])
@@ -78,7 +79,7 @@ def test_a_gap_is_placed_by_gps_unless_it_is_another_site(tmp_path, layout):
         )
         return titled(judged(path))["Take more photos"].items[0]
 
-    assert gap("near.db", -3e-4) == (("8.jpg", "0.jpg"), "closest by position, 33.4 m apart")
+    assert gap("near.db", -3e-4) == Item(("8.jpg", "0.jpg"), "closest by position, 33.4 m apart")
     assert "position" not in gap("far.db", -1).note
 
 

@@ -101,7 +101,7 @@ def test_photos_that_do_not_overlap_get_a_report_and_an_error(tmp_path, command)
         noise = np.random.default_rng(seed).integers(0, 255, (30, 40), np.uint8)
         cv2.imwrite(tmp_path / f"images/{seed}.png", cv2.resize(noise, (320, 240)))
     result = command("run", tmp_path / "images", tmp_path / "work", "--remove-lookalikes")
-    assert result.returncode == 1 and "made no model" in result.stderr
+    assert result.returncode == 1 and "made no usable model" in result.stderr
     assert (tmp_path / "work/report.html").exists()
 
 

@@ -19,6 +19,7 @@ from colmap_plugins.options import MapOptions
 from colmap_plugins.outputs import scratch_folder
 from colmap_plugins.pipeline.mapping import map_database
 from colmap_plugins.pipeline.pipeline import Pipeline
+from colmap_plugins.verdicts import count
 
 logger = logging.getLogger(__name__)
 PathArgument = os.PathLike | str | bytes
@@ -66,8 +67,8 @@ def incremental_mapping(
 
     def on_progress(num_registered: int) -> None:
         nonlocal num_heard
-        for count in range(max(num_heard, 1) + 1, num_registered + 1):
-            if callback := initial_image_pair_callback if count == 2 else next_image_callback:
+        for size in range(max(num_heard, 1) + 1, num_registered + 1):
+            if callback := initial_image_pair_callback if size == 2 else next_image_callback:
                 callback()
         num_heard = max(num_heard, num_registered)
 
@@ -75,7 +76,15 @@ def incremental_mapping(
         with pipeline.open(database) as opened:
             unlisted = {image.file_name for image in opened.images.values()} - names if names else set()
         sparse = SparseFolder(output, overwrite=True, inputs=[])  # as COLMAP, it replaces without asking
-        return dict(enumerate(map_database(pipeline, database, sparse, unlisted, on_progress=on_progress)[1]))
+        left_out = dict.fromkeys(unlisted, "it is not in the list of images")
+        summary, models = map_database(pipeline, database, sparse, left_out, on_progress=on_progress)
+    if summary.verdict and (
+        any(model.doubts or not model.is_usable for model in summary.models) or not models
+    ):
+        logger.warning("%s", summary.verdict)
+    elif summary.removed_pairs:
+        logger.warning("Kept %s from the mapper.", count(len(summary.removed_pairs), "pair"))
+    return dict(enumerate(models))
 
 
 def _continue(

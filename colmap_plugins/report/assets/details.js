@@ -10,15 +10,33 @@ const CONFIG_WORDS = {
   9: "calibrated rig",
 };
 const MARK_WORDS = { "only link": "This is the only link between two parts.", "loop closure": "This link closes a loop." };
-const sampleBytes = atob(links.sample);
-const paragraph = (...children) => element("p", {}, ...children);
-const quiet = (text) => element("p", { class: "quiet" }, text);
 const groupWords = (image) => (images.group[image] ? `group ${images.group[image]}` : "no group");
 
 // A photo, or an empty frame of its shape.
 function frame(image, box) {
   const href = thumbnailUrl(image);
   return href ? element("image", { ...box, href, preserveAspectRatio: "none" }) : element("rect", box);
+}
+
+// A drawing that a click opens at the size of the window, where a further click magnifies it.
+function enlargeable(drawing) {
+  const button = element("button", { class: "enlarge" }, drawing, "Enlarge");
+  button.addEventListener("click", () => {
+    byId("enlarged-view").replaceChildren(drawing.cloneNode(true));
+    byId("enlarged-view").classList.remove("magnified");
+    byId("enlarged").showModal();
+  });
+  return button;
+}
+
+function magnify({ clientX, clientY, detail: isByPointer }) {
+  const view = byId("enlarged-view");
+  const before = view.firstChild.getBoundingClientRect();
+  view.classList.toggle("magnified");
+  const after = view.firstChild.getBoundingClientRect();
+  // The spot that was clicked stays under the pointer.
+  const shift = (at, start, size) => after[start] + (after[size] * (at - before[start])) / before[size] - at;
+  if (isByPointer) view.scrollBy(shift(clientX, "left", "width"), shift(clientY, "top", "height"));
 }
 
 function imageDetails(image) {
@@ -29,49 +47,68 @@ function imageDetails(image) {
     const matches = opener([image, other], `${number(links.inliers[link])} inliers`);
     return element("tr", {}, nameCell(other), element("td", {}, matches));
   });
+  const setAside = asideRows.filter((row) => asideEnds(row).includes(image)).map((row) => {
+    const other = aside.first[row] + aside.second[row] - image;
+    return element("tr", {}, nameCell(other), element("td", {}, opener([image, other], "compare")));
+  });
   const facts = [
     counted(images.features[image], "feature"),
     `compared with ${counted(images.tried[image], "photo")}`,
     `in ${groupWords(image)}`,
-    images.notes[image],
+    ...models.filter((model) => model.images.includes(image)).map((model) => `in model ${model.title}`),
   ];
   const picture = element("svg", { class: "single", viewBox: `0 0 ${width} ${height}` }, frame(image, { width, height }));
   return [
     element("h3", {}, images.name[image]),
-    thumbnailUrl(image) ? picture : "",
-    quiet(facts.filter(Boolean).join(" · ")),
+    thumbnailUrl(image) ? enlargeable(picture) : "",
+    paragraph(images.notes[image]),
+    quiet(facts.join(" · ")),
     element("h3", {}, `Linked to ${counted(images.links[image], "photo")}`),
     own.length < images.links[image] ? quiet(`${number(own.length)} of them are listed.`) : "",
     element("table", {}, ...rows),
+    ...(setAside.length ? [element("h3", {}, `Set aside with ${counted(setAside.length, "photo")}`), element("table", {}, ...setAside)] : []),
   ];
 }
 
-function matchLines(link, pair, boxes) {
-  const start = link * (sampleBytes.length / links.first.length);
-  return Array.from({ length: links.sampled[link] }, (_, match) => {
-    const [[x1, y1], [x2, y2]] = boxes.map(({ x, width, height }, side) => {
-      const offset = start + 4 * match + (pair[side] === links.first[link] ? 0 : 2);
-      const [right, down] = [0, 1].map((axis) => (sampleBytes.charCodeAt(offset + axis) + 0.5) / 256);
-      return [x + right * width, down * height];
+// `table` is the links, or the pairs that were set aside.
+function matchLines(table, row, pair, boxes) {
+  table.shares ??= decode(table.sample, Uint16Array);
+  const start = row * (table.shares.length / table.first.length);
+  return Array.from({ length: table.sampled[row] }, (_, match) => {
+    const [[x1, y1], [x2, y2]] = boxes.map(({ x, y, width, height }, side) => {
+      const offset = start + 4 * match + (pair[side] === table.first[row] ? 0 : 2);
+      return [x + (table.shares[offset] / 0xffff) * width, y + (table.shares[offset + 1] / 0xffff) * height];
     });
-    const color = `hsl(${(137 * match) % 360} 95% 50%)`;
-    const dot = (cx, cy) => element("circle", { cx, cy, r: 1.3, fill: color });
-    return element("g", {}, element("line", { x1, y1, x2, y2, stroke: color, opacity: 0.7 }), dot(x1, y1), dot(x2, y2));
+    const stroke = `hsl(${(137 * match) % 360} 95% 50%)`;
+    const ring = (cx, cy) => element("circle", { cx, cy, r: 1.1, stroke });
+    return element("g", {}, element("line", { x1, y1, x2, y2, stroke }), ring(x1, y1), ring(x2, y2));
   });
+}
+
+// Photos that lie on their long side go one above the other, where each can be twice as wide.
+function pairDrawing(pair, table, row) {
+  const [first, second] = pair.map((image) => images.width[image] / images.height[image]);
+  const isStacked = first * second > 1;
+  const boxes = isStacked
+    ? [{ x: 0, y: 0, width: 100, height: 100 / first }, { x: 0, y: 100 / first + 2, width: 100, height: 100 / second }]
+    : [{ x: 0, y: 0, width: 100 * first, height: 100 }, { x: 100 * first + 2, y: 0, width: 100 * second, height: 100 }];
+  const { x, y, width, height } = boxes[1];
+  const lines = row === undefined ? [] : matchLines(table, row, pair, boxes);
+  const drawing = element("svg", { viewBox: `0 0 ${x + width} ${y + height}` }, ...pair.map((image, side) => frame(image, boxes[side])), ...lines);
+  const places = isStacked ? ["Above: ", "Below: "] : ["Left: ", "Right: "];
+  return [enlargeable(drawing), ...pair.map((image, side) => paragraph(places[side], opener([image], images.name[image]), `, in ${groupWords(image)}`))];
 }
 
 function pairDetails(pair) {
   const link = linkBetween(...pair);
-  const [width1, width2] = pair.map((image) => (100 * images.width[image]) / images.height[image]);
-  const boxes = [{ x: 0, width: width1, height: 100 }, { x: width1 + 3, width: width2, height: 100 }];
-  const drawing = element("svg", { viewBox: `0 0 ${width1 + 3 + width2} 100` }, ...pair.map((image, side) => frame(image, boxes[side])));
-  const names = pair.map((image, side) => paragraph(side ? "Right: " : "Left: ", opener([image], images.name[image]), `, in ${groupWords(image)}`));
-  if (link === undefined) return [element("h3", {}, "Not linked"), drawing, ...names];
-  drawing.append(...matchLines(link, pair, boxes));
+  if (link === undefined) {
+    const row = asideBetween(...pair);
+    const reason = row === undefined ? "" : paragraph(`This pair was kept from the mapper because ${aside.reason[row]}.`);
+    return [element("h3", {}, reason ? "Set aside" : "Not linked"), reason, ...pairDrawing(pair, aside, row)];
+  }
   return [
     element("h3", {}, `Linked by ${number(links.inliers[link])} inliers`),
-    drawing,
-    ...names,
+    ...pairDrawing(pair, links, link),
     paragraph(MARK_WORDS[links.mark[link]] ?? ""),
     quiet(
       links.sampled[link]
@@ -82,9 +119,9 @@ function pairDetails(pair) {
   ];
 }
 
-function showDetails(selection) {
+function showDetails(selection, note) {
   const hint = quiet("Click a photo, in a plot or a list, to see its neighbours. Click a line to see both photos and their matches.");
   const content = selection.length === 2 ? pairDetails(selection) : selection.length ? imageDetails(selection[0]) : [];
-  byId("details").replaceChildren(...content, hint);
-  byId("details").scrollTop = 0;
+  byId("details").replaceChildren(note ? quiet(note) : "", ...content, hint);
+  byId("panel").scrollTop = 0;
 }

@@ -2,7 +2,9 @@
 
 const MAX_CELLS = 320;
 
-async function drawMatrix(view, onPick) {
+let matrixLinkAt = () => null;
+
+async function drawMatrix(view) {
   const order = [...view.members];
   if (byId("order").value === "group") {
     const group = (image) => images.group[image] || everyImage.length;
@@ -45,7 +47,11 @@ async function drawMatrix(view, onPick) {
     yaxis: { ...axis, autorange: "reversed", scaleanchor: "x" },
   };
   const plot = await Plotly.newPlot(byId("matrix"), [trace], layout, PLOT_CONFIG);
-  plot.on("plotly_click", ({ points: [{ pointNumber: [row, column] }] }) => onPick({ images: endsOf(strongest[row][column]) }));
+  matrixLinkAt = (...tap) => {
+    const [first, second] = [start, start + step].map((place) => screenMapping(plot)([place, place]));
+    const [column, row] = tap.map((place, axis) => Math.round((place - first[axis]) / (second[axis] - first[axis])));
+    return strongest[row]?.[column] ?? null;
+  };
   byId("matrix-caption").textContent =
     "Each photo has a row and a column; a coloured cell is a link. A band along the diagonal is a steady path, and separate blocks are separate parts." +
     (step > 1 ? ` A cell covers ${step} photos each way, and shows their strongest link.` : "");

@@ -13,7 +13,7 @@ const centerOf = (places) => [0, 1].map((axis) => mean(places.map((place) => pla
 function imageScene(view, placeOf) {
   const shown = view.members.filter(placeOf);
   const among = linksAmong(shown);
-  const size = Math.max(4, Math.min(13, byId("graph").clientWidth / 5 / Math.sqrt(shown.length)));
+  const size = Math.max(4, Math.min(13, byId("explore").clientWidth / 5 / Math.sqrt(shown.length)));
   const isDrawn = (link, row) => link in links.mark || (row < MAX_LINES && (links.rank[link] <= 6 || among.length < 100));
   const lines = among.filter(isDrawn).map((link) => {
     const [from, to] = endsOf(link).map(placeOf);
@@ -22,8 +22,8 @@ function imageScene(view, placeOf) {
   const dots = shown.map((image) => ({
     at: placeOf(image),
     text: `${label(image)}<br>${counted(images.links[image], "link")}`,
-    color: images.group[image] ? colorOf(images[view.coloredBy][image]) : styleColor("only link"),
-    symbol: images.group[image] ? "circle" : "x",
+    color: images.isLeftOut[image] ? styleColor("only link") : colorOf(images[view.coloredBy][image]),
+    symbol: images.isLeftOut[image] ? "x" : "circle",
     size,
     target: { images: [image] },
   }));
@@ -65,8 +65,8 @@ class Network {
   constructor(plot, onPick) {
     this.plot = plot;
     // Plotly reports clicks on points only, and a line is to be clickable along its length.
-    plot.addEventListener("click", (event) => {
-      const target = event.target.closest(".modebar") ? null : this.targetAt(event.clientX, event.clientY);
+    onTap(plot, (x, y) => {
+      const target = plot.layout && this.targetAt(x, y);
       if (target) onPick(target);
     });
   }
@@ -100,12 +100,7 @@ class Network {
   }
 
   targetAt(x, y) {
-    const box = this.plot.querySelector(".nsewdrag").getBoundingClientRect();
-    const [[left, right], [bottom, top]] = [this.plot.layout.xaxis.range, this.plot.layout.yaxis.range];
-    const onScreen = (at) => [
-      box.left + (box.width * (at[0] - left)) / (right - left),
-      box.top + (box.height * (top - at[1])) / (top - bottom),
-    ];
+    const onScreen = screenMapping(this.plot);
     const nearest = (shapes, reach) => {
       let best;
       for (const { at, from = at, to = at, size = 0, target } of shapes) {

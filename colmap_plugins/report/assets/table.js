@@ -1,13 +1,14 @@
-// The table of images, searched and sorted over all of them but shown a page at a time.
+// The table of images, and the list of pairs that were set aside. Both show a page at a time.
 
 const PAGE_ROWS = 50;
-const COLUMNS = { name: "Photo", group: "Group", cluster: "Cluster", links: "Links", inliers: "Inliers", features: "Features", tried: "Compared with", notes: "Notes" };
+const COLUMNS = { name: "Photo", notes: "Notes", group: "Group", cluster: "Cluster", links: "Links", inliers: "Inliers", features: "Features", tried: "Compared with" };
 
+// Returns a function that limits the table to a set of images. A search still looks through all.
 function setUpTable() {
   const table = byId("photos");
   const fold = (text) => text.normalize().toLowerCase();
   const searchable = everyImage.map((image) => fold(`${images.name[image]}\n${images.notes[image]}`));
-  let [order, limit] = [everyImage, PAGE_ROWS];
+  let [order, limit, inside] = [everyImage, PAGE_ROWS];
 
   function cell(column, image) {
     const value = images[column][image];
@@ -17,7 +18,7 @@ function setUpTable() {
 
   function fill() {
     const query = fold(byId("search").value.trim());
-    const found = order.filter((image) => searchable[image].includes(query));
+    const found = order.filter((image) => (query ? searchable[image].includes(query) : inside.has(image)));
     const rows = found.slice(0, limit).map((image) => element("tr", {}, ...Object.keys(COLUMNS).map((column) => cell(column, image))));
     table.tBodies[0].replaceChildren(...rows);
     byId("shown").textContent = `Showing ${number(rows.length)} of ${counted(found.length, "photo")}`;
@@ -47,5 +48,24 @@ function setUpTable() {
     limit *= 4;
     fill();
   });
-  fill();
+  return (shown) => {
+    [inside, limit] = [shown, PAGE_ROWS];
+    fill();
+  };
+}
+
+function setUpAside() {
+  const [list, more] = [byId("aside-list"), byId("aside-more")];
+  const item = (row) => {
+    const pair = asideEnds(row);
+    const names = pair.map((image) => element("bdi", {}, images.name[image]));
+    const pictures = element("span", { class: "both" }, ...pair.map(smallPicture));
+    return element("li", {}, opener(pair, pictures, names[0], " ↔ ", names[1]), quiet(`Set aside because ${aside.reason[row]}.`));
+  };
+  const extend = () => {
+    list.append(...asideRows.slice(list.children.length, 4 * list.children.length || 6).map(item));
+    more.hidden = list.children.length === asideRows.length;
+  };
+  more.addEventListener("click", extend);
+  extend();
 }

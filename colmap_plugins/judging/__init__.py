@@ -1,0 +1,1 @@
+"""The verdict on finished models, whoever made them."""

@@ -1,0 +1,104 @@
+"""One explanation of the photos: some pairs, their rough models, and how well those fit all matches."""
+
+from functools import cached_property
+
+import numpy as np
+
+from colmap_plugins.kernels.pairs import ImageRows
+from colmap_plugins.lookalikes.folds import NO_FOLD, Fold, worst_fold
+from colmap_plugins.mapping.agreement import MIN_AGREEMENT, PairSamples
+from colmap_plugins.mapping.drafting import Draft, Drafter
+from colmap_plugins.mapping.loops import MIN_IMAGES_TO_DRIFT
+from colmap_plugins.mapping.scene import Points, Scene, Tracks
+from colmap_plugins.view_graph import ViewGraph
+
+#: Shares of a pair's inliers that a model confirms. In between, the pair is part true and part false.
+CONTRADICTED, CONFIRMED = 0.2, 0.8
+_IN_DOUBT = 0.032  # a fold's score from which rivals are tried, which costs only time
+_MIN_STRONG_SHARE = 0.4  # of the inliers of its images' best pairs; a weaker false pair folds nothing
+_OBSERVATIONS_PER_IMAGE = 2500  # which fill its cells several times over
+
+
+def unfold(graph: ViewGraph, drafter: Drafter, *, is_thorough: bool = False) -> ViewGraph:
+    """Without the pairs between look-alikes. The drafter is left with the poses that go with the result.
+
+    A model of all pairs that raises no doubt settles it, unless `is_thorough`: another mapper may fall for
+    pairs that ours has not.
+    """
+    draft = drafter.draft(graph)
+    tracks = draft.problem.tracks
+    stride = len(tracks.images) // (_OBSERVATIONS_PER_IMAGE * len(graph.images)) + 1
+    best = Explanation(drafter, draft, tracks.select(tracks.numbers % stride == 0), _strong_part(graph))
+    if is_thorough or best.folded_images or best.contradicts_a_strong_pair:
+        from colmap_plugins.lookalikes.rivals import settle  # and NetworkX and OpenCV with it
+
+        best = settle(best)
+    drafter.kept = best.draft
+    return best.graph
+
+
+def rows_of(graph: ViewGraph) -> np.ndarray:
+    return ImageRows(graph.images).of(graph.pairs)
+
+
+def _strong_part(graph: ViewGraph) -> ViewGraph:
+    pairs, most = rows_of(graph), np.zeros(len(graph.images), np.int64)
+    np.maximum.at(most, pairs, graph.num_inliers[:, None])
+    return graph.select(graph.num_inliers >= _MIN_STRONG_SHARE * most[pairs].min(axis=1))
+
+
+class Explanation:
+    """`tracks` and `strong` come from all pairs, so that no rival gains by ignoring any."""
+
+    def __init__(self, drafter: Drafter, draft: Draft, tracks: Tracks, strong: ViewGraph) -> None:
+        self._strong = strong
+        self.drafter, self.draft, self.graph, self._tracks = drafter, draft, draft.graph, tracks
+        self.may_have_drifted = any(scene.size >= MIN_IMAGES_TO_DRIFT for scene in draft.scenes)
+
+    def of(self, graph: ViewGraph, posed_as: "Explanation | None" = None) -> "Explanation":
+        """Another, which is mapped anew unless it takes the poses of one."""
+        scenes = posed_as.draft.scenes if posed_as else None
+        draft = self.draft if self.draft.is_of(graph) else self.drafter.draft(graph, scenes)
+        return Explanation(
+            self.drafter,
+            draft._replace(graph=graph, scenes=scenes or draft.scenes),
+            self._tracks,
+            self._strong,
+        )
+
+    def size_among(self, images: np.ndarray) -> int:
+        """The most of those under an (N,) mask that one model has."""
+        return max((int((scene.is_registered & images).sum()) for scene in self.draft.scenes), default=0)
+
+    def confirmation(self, graph: ViewGraph) -> np.ndarray:
+        """(P,) by the model that agrees best; NaN if none can tell."""
+        samples, shares = PairSamples(graph, self.drafter.keypoints), np.full(len(graph), np.nan)
+        for model in self._models:
+            shares = np.fmax(shares, samples.confirmation(*model))
+        return shares
+
+    @property
+    def contradicts_a_strong_pair(self) -> bool:
+        return bool((self._strong_shares < CONTRADICTED).any())
+
+    @property
+    def fold(self) -> Fold:
+        return max(self._folds, key=lambda fold: fold.score, default=NO_FOLD)
+
+    @property
+    def folded_images(self) -> list[int]:
+        """One of each model that may be folded."""
+        return [fold.examples[0][0][0] for fold in self._folds if fold.score >= _IN_DOUBT]
+
+    @cached_property
+    def _models(self) -> list[tuple[Scene, Points]]:
+        return [(scene, self.draft.problem.triangulate(self._tracks, scene)) for scene in self.draft.scenes]
+
+    @cached_property
+    def _strong_shares(self) -> np.ndarray:
+        return self.confirmation(self._strong)
+
+    @cached_property
+    def _folds(self) -> list[Fold]:
+        links = rows_of(self._strong)[self._strong_shares >= MIN_AGREEMENT]
+        return [worst_fold(*model, links) for model in self._models]

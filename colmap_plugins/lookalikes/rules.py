@@ -1,0 +1,97 @@
+"""What the pairs of a view graph say by themselves: which seem false, and which are the most trusted."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from colmap_plugins.formats.names import natural_key
+from colmap_plugins.kernels.cameras import calibration_matrix, is_pinhole
+from colmap_plugins.kernels.pairs import ImageRows
+from colmap_plugins.kernels.positions import Positions
+from colmap_plugins.lookalikes.backbone import Backbone
+from colmap_plugins.lookalikes.coverage import Coverage
+from colmap_plugins.lookalikes.detection import MIN_CONFIRMED, Lookalike, find_lookalikes
+from colmap_plugins.lookalikes.geometry import Planes
+from colmap_plugins.lookalikes.links import Links, thin
+from colmap_plugins.lookalikes.tracks import Tracks
+from colmap_plugins.types import MAPPER_MIN_INLIERS, Camera
+from colmap_plugins.view_graph import ViewGraph
+
+_MAX_HOPS = 3  # along the backbone, for a pair of the core: enough to give tracks, and too few to hold a copy
+# Of an image's longer side: how well the pair's main motion must fit an inlier to be found, and to keep it.
+_MOTION_ERROR, _MAX_PARALLAX = 0.05, 0.15
+
+
+class Rules:
+    """`keypoints` follow the graph's images. Weak and damaged pairs are not judged."""
+
+    def __init__(self, graph: ViewGraph, keypoints: Sequence[np.ndarray]) -> None:
+        images, inliers = list(graph.images.values()), graph.inliers()
+        order = sorted(range(len(images)), key=lambda row: natural_key(images[row].name))
+        self._graph, self._images = graph, [images[row] for row in order]
+        self._judged = np.flatnonzero(np.diff(inliers.starts) >= MAPPER_MIN_INLIERS)
+        ends = ImageRows(image.image_id for image in self._images).of(graph.pairs[self._judged])
+        self._arrays = (
+            [keypoints[row] for row in order],
+            ends,
+            [inliers.of(row) for row in self._judged.tolist()],
+        )
+        self._positions = Positions.of(self._images).in_metres(ignore_z=True)  # GPS is worst in height
+
+    def lookalikes(self) -> dict[int, Lookalike]:
+        """By row of the graph."""
+        calibrations = [_calibration(image.camera) for image in self._images]
+        found, reasons = (
+            find_lookalikes(*self._arrays, positions=self._positions, calibrations=calibrations),
+            {},
+        )
+        for link, (evidence, reason, culprit) in found.items():
+            if culprit is not None:
+                reason += f", {' '.join(self._graph.names(self._graph.pairs[self._judged[culprit]]))}"
+            reasons[int(self._judged[link])] = Lookalike(evidence, reason)
+        return reasons
+
+    def core(self) -> tuple[np.ndarray, np.ndarray]:
+        """Two (P,) masks: the backbone, and that with the short cuts which its tracks confirm.
+
+        The core closes no loop, so its model shows just what the backbone claims.
+        """
+        links = Links(*self._arrays)
+        distances = np.linalg.norm(np.subtract(*self._positions[links.pairs.T]), axis=1)
+        backbone, tracks = Backbone(links, Coverage(links, Planes(links)), distances), Tracks(links)
+        for link in backbone.links:
+            tracks.join(link)
+        short_cuts = [
+            link
+            for link in range(len(links))
+            if len(backbone.detour(link, _MAX_HOPS + 1)) <= _MAX_HOPS
+            and tracks.examine(link).confirmed >= MIN_CONFIRMED
+        ]
+        is_backbone, is_short_cut = (
+            np.isin(np.arange(len(self._graph)), self._judged[each]) for each in (backbone.links, short_cuts)
+        )
+        return is_backbone, is_backbone | is_short_cut
+
+
+def main_motions(graph: ViewGraph, keypoints: Sequence[np.ndarray], images: np.ndarray) -> ViewGraph:
+    """Among the images under an (N,) mask, without the inliers that move quite unlike most of their pair's.
+
+    When the camera moves along a row of copies, matches to the next copy fit the true epipolar geometry too.
+    """
+    inliers, keep = graph.inliers(), [np.empty(0, np.bool_)]
+    sides = [max(image.camera.width, image.camera.height, 1) for image in graph.images.values()]
+    for row, pair in enumerate(ImageRows(graph.images).of(graph.pairs).tolist()):
+        first, second = (
+            keypoints[image][own] / sides[image] for image, own in zip(pair, inliers.of(row).T, strict=True)
+        )
+        settings = {"ransacReprojThreshold": _MOTION_ERROR, "maxIters": 50}
+        is_due = len(first) > 2 and images[pair[0]]
+        motion = cv2.estimateAffine2D(thin(first), thin(second), **settings)[0] if is_due else None
+        errors = np.zeros_like(first) if motion is None else first @ motion[:, :2].T + motion[:, 2] - second
+        keep.append(np.hypot(*errors.T) < _MAX_PARALLAX)
+    return graph.select_inliers(np.concatenate(keep), "some of its inliers join look-alikes")
+
+
+def _calibration(camera: Camera) -> np.ndarray | None:
+    return calibration_matrix(camera) if camera.has_prior_focal_length and is_pinhole(camera) else None
