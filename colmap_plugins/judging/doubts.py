@@ -18,7 +18,7 @@ _MAX_MEAN_ERROR = 2.0  # pixels: half of what COLMAP lets any one observation ha
 _MIN_MEDIAN_ANGLE = (
     2.0  # degrees; at COLMAP's least of 1.5, a pixel moves a point by a twentieth of its depth
 )
-_MAX_FOCAL_RATIO = 1.25  # to a known focal length. EXIF is off by a tenth, and focusing close adds as much.
+_MAX_FOCAL_RATIO = 1.5  # to a known focal length; a phone's EXIF can be off by a third
 _MAX_CENTER_SHIFT = 0.1  # of the longer side; only cropping or a shift lens moves it further
 _MAX_DISTORTION = 0.3  # of the radius, at the corners: more than any lens but a fisheye has
 

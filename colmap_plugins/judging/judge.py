@@ -39,7 +39,11 @@ def judge_models(
     samples = PairSamples(readable, keypoints)
     models = sorted((Model(path, readable, samples) for path in paths), key=lambda model: -model.scene.size)
     figures = [_figures(model, readable, samples.pairs) for model in models]
-    if figures and (torn := [Item([name]) for name, cause in causes.items() if cause == CONTRADICTS]):
+    placed = {
+        model.name(row) for model in models for row in np.flatnonzero(model.scene.is_registered).tolist()
+    }
+    torn = [Item([name]) for name, cause in causes.items() if cause == CONTRADICTS and name not in placed]
+    if figures and torn:
         text = (
             "These photos were taken out, since their poses contradicted their matches. A repeated pattern "
             "does that, and may have misplaced their neighbours too. Take photos in smaller steps there."

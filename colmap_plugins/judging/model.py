@@ -65,7 +65,7 @@ class Model:
             [(each.camera.width, each.camera.height) for each in side]
             for side in (self.given, self.scene.images)
         ]
-        return np.equal(sizes[0], sizes[1]).all(axis=1)
+        return np.array([given == found for given, found in zip(*sizes, strict=True)], np.bool_)
 
     @cached_property
     def agreement(self) -> np.ndarray:
