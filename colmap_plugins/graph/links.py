@@ -8,6 +8,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from colmap_plugins.kernels.pairs import places_by_strength
+
 
 class Links(NamedTuple):
     names: list[str]
@@ -54,8 +56,6 @@ class Links(NamedTuple):
 
         Keeping the edges up to any rank thins the graph without splitting it.
         """
-        images = self.ends.ravel()
-        order = np.lexsort((-self.inliers.repeat(2), images))
-        places = np.empty_like(order)
-        places[order] = np.arange(1, len(order) + 1) - np.searchsorted(images[order], images[order])
-        return np.where(self.in_spanning_tree(), 0, places.reshape(-1, 2).min(axis=1))
+        return np.where(
+            self.in_spanning_tree(), 0, 1 + places_by_strength(self.ends, self.inliers).min(axis=1)
+        )

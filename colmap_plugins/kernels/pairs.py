@@ -18,6 +18,15 @@ def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
     return pairs[first_occurrences(pairs)]
 
 
+def places_by_strength(pairs: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+    """(K, 2) each pair's place among those of each of its two images, from 0 for the strongest."""
+    images = pairs.ravel()
+    order = np.lexsort((-strengths.repeat(2), images))
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order)) - np.searchsorted(images[order], images[order])
+    return places.reshape(-1, 2)
+
+
 def stored_inliers(collection: Collection) -> np.ndarray:
     """(K, 3): the two image ids and the linking inliers of every pair that has a stored geometry."""
     return np.fromiter(((a, b, inliers) for a, b, _, inliers in collection.stored_outcomes()), (np.int64, 3))

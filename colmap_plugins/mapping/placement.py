@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from colmap_plugins.kernels.pairs import places_by_strength
 from colmap_plugins.mapping.agreement import MIN_AGREEMENT
 from colmap_plugins.mapping.scene import Points, Scene
 
@@ -14,15 +15,6 @@ class Misplaced:
     """The key under which the mapper leaves, in `ViewGraph.shared`, why it dropped photos, by name."""
 
 
-def are_strongest(pairs: np.ndarray, num_inliers: np.ndarray, count: int) -> np.ndarray:
-    """(P, 2) whether a pair is among the `count` strongest of each of its images."""
-    images = pairs.ravel()
-    order = np.lexsort((-num_inliers.repeat(2), images))
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order)) - np.searchsorted(images[order], images[order])
-    return places.reshape(-1, 2) < count
-
-
 def find_misplaced(
     scene: Scene, points: Points, pairs: np.ndarray, num_inliers: np.ndarray, agreement: np.ndarray
 ) -> dict[int, str]:
@@ -32,7 +24,7 @@ def find_misplaced(
     pairs, num_inliers, agreement = (
         each[~np.isnan(agreement)] for each in (frames[pairs], num_inliers, agreement)
     )
-    weights = are_strongest(pairs, num_inliers, NUM_WITNESSES) * num_inliers[:, None]
+    weights = (places_by_strength(pairs, num_inliers) < NUM_WITNESSES) * num_inliers[:, None]
     excess = np.bincount(pairs.ravel(), (weights * (MIN_AGREEMENT - agreement[:, None])).ravel(), size)[
         frames
     ]

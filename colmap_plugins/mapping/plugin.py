@@ -10,11 +10,11 @@ import numpy as np
 import pycolmap
 
 from colmap_plugins.hookspecs import hookimpl
-from colmap_plugins.kernels.pairs import ImageRows
+from colmap_plugins.kernels.pairs import ImageRows, places_by_strength
 from colmap_plugins.mapping.agreement import PairSamples
 from colmap_plugins.mapping.colors import keypoint_colors, point_colors
 from colmap_plugins.mapping.drafting import Drafter
-from colmap_plugins.mapping.placement import NUM_WITNESSES, Misplaced, are_strongest, find_misplaced
+from colmap_plugins.mapping.placement import NUM_WITNESSES, Misplaced, find_misplaced
 from colmap_plugins.mapping.scene import Points, Scene, rig_to_pycolmap
 from colmap_plugins.mapping.settings import colmap_settings, needs_colmap
 from colmap_plugins.options import MapOptions
@@ -68,7 +68,7 @@ def _map(graph: ViewGraph, drafter: Drafter, readers: ThreadPoolExecutor | None)
 def _checked(graph: ViewGraph, drafter: Drafter, scene: Scene, points: Points) -> tuple[Scene, Points]:
     """Without the photos that may be misplaced."""
     inside = graph.select(scene.is_registered[ImageRows(graph.images).of(graph.pairs)].all(axis=1))
-    strong = inside.select(are_strongest(inside.pairs, inside.num_inliers, NUM_WITNESSES).any(axis=1))
+    strong = inside.select(places_by_strength(inside.pairs, inside.num_inliers).min(axis=1) < NUM_WITNESSES)
     samples = PairSamples(strong, drafter.keypoints)
     reasons = find_misplaced(scene, points, samples.pairs, strong.num_inliers, samples.agreement(scene))
     graph.shared.setdefault(Misplaced, {}).update(
