@@ -104,6 +104,10 @@ class ViewGraph:
         accepted = set(Config) - UNLINKED_CONFIGS if configs is None else set(map(_parse_config, configs))
         return (self.num_inliers >= max(min_inliers, 1)) & np.isin(self.configs, list(accepted))
 
+    def are_in(self, other: ViewGraph) -> np.ndarray:
+        """(P,) which of these pairs another graph has."""
+        return np.isin(blobs.pair_id(*self.pairs.T), blobs.pair_id(*np.reshape(other.pairs, (-1, 2)).T))
+
     def names(self, pair: Sequence[int]) -> tuple[str, str]:
         return self.images[pair[0]].name, self.images[pair[1]].name
 
@@ -189,7 +193,7 @@ class ViewGraph:
 
     def reduced_to(self, other: ViewGraph) -> ViewGraph:
         """This graph without the pairs and inliers that another lacks, for that one's reasons."""
-        keep = np.isin(blobs.pair_id(*self.pairs.T), blobs.pair_id(*np.reshape(other.pairs, (-1, 2)).T))
+        keep = self.are_in(other)
         reasons = [other.reasons.get(self._pair(row), "") for row in np.flatnonzero(~keep)]
         thinned = {pair: other.reasons.get(pair, "") for pair in other._dropped}
         return self.select(keep, reasons)._drop(other._dropped, thinned)

@@ -11,7 +11,7 @@ from colmap_plugins.graph.gaps import find_gaps
 from colmap_plugins.types import HOMOGRAPHY_CONFIGS
 from colmap_plugins.verdicts import Finding, Item, Verdict, count
 
-_MIN_MODEL_SIZE = 10  # COLMAP's Mapper.min_model_size
+MIN_MODEL_SIZE = 10  # COLMAP's Mapper.min_model_size
 _MIN_PART_SIZE = 3  # fewer photos than this are strays, not a part of the scene
 _FIRM_JOIN_INLIERS = 300  # ten times what COLMAP needs to register one photo
 _FEW_FEATURES = 200  # a tenth of them match in a good pair, which barely reaches 15 inliers
@@ -54,7 +54,7 @@ def _outlook(analysis: Analysis, thin_joins: dict[int, Item]) -> Verdict:
     if _rig_joins_components(analysis):
         text += " A rig took some of them at the same moment, which can join them without a link."
         return Verdict("warning", "These photos can make one model only through their rig.", text)
-    if len(sizes) > 1 and sizes[1] >= min(_MIN_MODEL_SIZE, total / 10):
+    if len(sizes) > 1 and sizes[1] >= min(MIN_MODEL_SIZE, total / 10):
         return Verdict("bad", "These photos will not make one model.", text)
     if 2 * sizes[0] <= total:
         return Verdict("bad", f"A model can hold at most {sizes[0]:,} of these {total:,} photos.", text)
@@ -97,7 +97,7 @@ def _thin_joins(analysis: Analysis) -> dict[int, Item]:
     return {
         number: joins[number]
         for number in sorted(joins)
-        if number == 1 or len(analysis.groups[number - 1]) >= _MIN_MODEL_SIZE
+        if number == 1 or len(analysis.groups[number - 1]) >= MIN_MODEL_SIZE
     }
 
 
@@ -154,8 +154,8 @@ def _findings(analysis: Analysis) -> Iterator[Finding]:
     graph = analysis.graph
     if len(analysis.groups) > 1:
         text = "Each can become a model of its own."
-        if len(analysis.groups[-1]) < min(_MIN_MODEL_SIZE, len(graph) / 2):
-            text += f" COLMAP drops further models of fewer than {_MIN_MODEL_SIZE} photos by default."
+        if len(analysis.groups[-1]) < min(MIN_MODEL_SIZE, len(graph) / 2):
+            text += f" COLMAP drops further models of fewer than {MIN_MODEL_SIZE} photos by default."
         items = [
             Item([max(group, key=graph.degree)], f"one of the {len(group):,} photos of group {number}")
             for number, group in enumerate(analysis.groups, 1)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from colmap_plugins.graph.analysis import Analysis
-from colmap_plugins.graph.verdict import close_gaps, why_isolated
+from colmap_plugins.graph.verdict import MIN_MODEL_SIZE, close_gaps, why_isolated
 from colmap_plugins.judging.model import Model
 from colmap_plugins.kernels.pairs import ImageRows, merge_components
 from colmap_plugins.mapping.agreement import PairSamples
@@ -15,7 +15,6 @@ from colmap_plugins.mapping.scene import Scene
 from colmap_plugins.verdicts import Finding, Item, count
 from colmap_plugins.view_graph import ViewGraph
 
-_MIN_MODEL_SIZE = 10  # COLMAP's Mapper.min_model_size
 _MIN_TO_REGISTER = 30  # COLMAP's Mapper.abs_pose_min_num_inliers
 TURNED = "the camera turned without moving, which shows no depth"
 
@@ -74,7 +73,7 @@ class Absences:
 
     def _why_not_mapped(self, group: int, size: int) -> str:
         apart = f"it is in a separate group of {size:,} photos"
-        if size < _MIN_MODEL_SIZE and (self._numbers >= 0).any():
+        if size < MIN_MODEL_SIZE and (self._numbers >= 0).any():
             return f"{apart}, which is too small for a further model"
         rows = np.flatnonzero(self._groups[self._pairs[:, 0]] == group)
         tracks = self._samples.tracks

@@ -1,10 +1,16 @@
 """Arrays of pairs of images, and the components that they form."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from colmap_plugins.types import Collection
+
+if TYPE_CHECKING:
+    from colmap_plugins.view_graph import ViewGraph
 
 
 def first_occurrences(pairs: np.ndarray) -> np.ndarray:
@@ -45,6 +51,11 @@ class ImageRows:
     def of(self, image_ids: np.ndarray) -> np.ndarray:
         """The rows of an array of known image ids."""
         return self._by_id[np.searchsorted(self.image_ids, image_ids, sorter=self._by_id)]
+
+
+def pair_rows(graph: ViewGraph) -> np.ndarray:
+    """(P, 2) a graph's pairs, as rows of its images."""
+    return ImageRows(graph.images).of(graph.pairs)
 
 
 def merge_components(labels: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from colmap_plugins.kernels.pairs import ImageRows
+from colmap_plugins.kernels.pairs import pair_rows
 from colmap_plugins.lookalikes.folds import NO_FOLD, Fold, worst_fold
 from colmap_plugins.mapping.agreement import MIN_AGREEMENT, PairSamples
 from colmap_plugins.mapping.drafting import Draft, Drafter
@@ -37,12 +37,8 @@ def unfold(graph: ViewGraph, drafter: Drafter, *, is_thorough: bool = False) -> 
     return best.graph
 
 
-def rows_of(graph: ViewGraph) -> np.ndarray:
-    return ImageRows(graph.images).of(graph.pairs)
-
-
 def _strong_part(graph: ViewGraph) -> ViewGraph:
-    pairs, most = rows_of(graph), np.zeros(len(graph.images), np.int64)
+    pairs, most = pair_rows(graph), np.zeros(len(graph.images), np.int64)
     np.maximum.at(most, pairs, graph.num_inliers[:, None])
     return graph.select(graph.num_inliers >= _MIN_STRONG_SHARE * most[pairs].min(axis=1))
 
@@ -100,5 +96,5 @@ class Explanation:
 
     @cached_property
     def _folds(self) -> list[Fold]:
-        links = rows_of(self._strong)[self._strong_shares >= MIN_AGREEMENT]
+        links = pair_rows(self._strong)[self._strong_shares >= MIN_AGREEMENT]
         return [worst_fold(*model, links) for model in self._models]

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from networkx.utils import UnionFind
 
-from colmap_plugins.formats.database.blobs import pair_id
-from colmap_plugins.kernels.pairs import merge_components
+from colmap_plugins.kernels.pairs import merge_components, pair_rows
 from colmap_plugins.lookalikes.detection import Evidence, Lookalike
-from colmap_plugins.lookalikes.explanation import CONFIRMED, CONTRADICTED, Explanation, rows_of
+from colmap_plugins.lookalikes.explanation import CONFIRMED, CONTRADICTED, Explanation
 from colmap_plugins.lookalikes.folds import SUSPECT
 from colmap_plugins.lookalikes.rules import Rules, main_motions
 from colmap_plugins.mapping.agreement import MIN_AGREEMENT
@@ -24,7 +23,7 @@ def settle(first: Explanation) -> Explanation:
     """From the explanation by all pairs, which has raised a doubt, to the best one."""
     graph, drafter = first.graph, first.drafter
     rules = Rules(graph, drafter.keypoints)
-    shares, pairs = first.confirmation(graph), rows_of(graph)
+    shares, pairs = first.confirmation(graph), pair_rows(graph)
     # The components whose model seems folded, or contradicts a pair that is trusted above all others.
     suspects = [*first.folded_images, *pairs[rules.core()[0] & (shares < CONTRADICTED)].flat]
     labels = merge_components(np.arange(len(graph.images)), pairs)
@@ -56,7 +55,7 @@ def _rivals(
     """
     keypoints, images = first.drafter.keypoints, first.drafter.scene.images
     for _ in range(_MAX_RIVALS):
-        pairs = rows_of(graph)
+        pairs = pair_rows(graph)
         is_used = Rules(graph, keypoints).core()[1] | ~in_doubt[pairs[:, 0]]
         yield (rival := first.of(graph.select(is_used))), graph
         if rival.fold.score < _SOUND or not all(rival.fold.sides):
@@ -96,22 +95,19 @@ def _completed(
     """The rival with all the pairs that it confirms, which close its loops."""
     shares, is_weak = rival.confirmation(graph), graph.num_inliers < rival.drafter.settings.min_num_matches
     is_flagged = np.isin(np.arange(len(graph)), list(reasons))
-    is_banned = ~_are_in(graph, proposal)
+    is_banned = ~graph.are_in(proposal)
     reasons = reasons | {
         row: proposal.reasons[tuple(graph.pairs[row].tolist())] for row in np.flatnonzero(is_banned).tolist()
     }
-    is_false = ~(shares >= CONFIRMED) & ~_are_in(graph, rival.graph)
+    is_false = ~(shares >= CONFIRMED) & ~graph.are_in(rival.graph)
     # Mapping anew closes the loops, but may fold again. Drift leaves a long loop for the rules to judge.
     is_plausible = rival.may_have_drifted & ~is_flagged & ~is_banned
-    for each in [is_false & ~is_plausible, is_false][not is_plausible.any() :]:
+    tries = [is_false & ~is_plausible, is_false] if is_plausible.any() else [is_false]
+    for each in tries:
         anew = rival.of(_without(graph, each | is_weak, shares, reasons))
         if anew.fold.score < _SOUND and anew.size_among(in_doubt) >= rival.size_among(in_doubt):
             return anew
     return rival.of(anew.graph, rival)
-
-
-def _are_in(graph: ViewGraph, part: ViewGraph) -> np.ndarray:
-    return np.isin(pair_id(*graph.pairs.T), pair_id(*part.pairs.T))
 
 
 def _without(

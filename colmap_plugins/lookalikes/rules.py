@@ -7,7 +7,7 @@ import numpy as np
 
 from colmap_plugins.formats.names import natural_key
 from colmap_plugins.kernels.cameras import calibration_matrix, is_pinhole
-from colmap_plugins.kernels.pairs import ImageRows
+from colmap_plugins.kernels.pairs import ImageRows, pair_rows
 from colmap_plugins.kernels.positions import Positions
 from colmap_plugins.lookalikes.backbone import Backbone
 from colmap_plugins.lookalikes.coverage import Coverage
@@ -81,7 +81,7 @@ def main_motions(graph: ViewGraph, keypoints: Sequence[np.ndarray], images: np.n
     """
     inliers, keep = graph.inliers(), [np.empty(0, np.bool_)]
     sides = [max(image.camera.width, image.camera.height, 1) for image in graph.images.values()]
-    for row, pair in enumerate(ImageRows(graph.images).of(graph.pairs).tolist()):
+    for row, pair in enumerate(pair_rows(graph).tolist()):
         first, second = (
             keypoints[image][own] / sides[image] for image, own in zip(pair, inliers.of(row).T, strict=True)
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from colmap_plugins.kernels.cameras import to_pycolmap
-from colmap_plugins.kernels.pairs import ImageRows
+from colmap_plugins.kernels.pairs import pair_rows
 from colmap_plugins.mapping.scene import Points, Scene, Tracks
 from colmap_plugins.view_graph import ViewGraph
 
@@ -20,9 +20,9 @@ MIN_AGREEMENT = 0.5  # of a pair's inliers. Nearly all pairs lie close to none o
 class PairSamples:
     """A few inliers of each pair of a graph, as tracks of two. Images are rows, in the graph's order."""
 
-    def __init__(self, graph: ViewGraph, keypoints: Sequence[np.ndarray], size: int = _SAMPLE_SIZE) -> None:
-        self.pairs = ImageRows(graph.images).of(graph.pairs)
-        matches, starts = graph.sample_inliers(size)
+    def __init__(self, graph: ViewGraph, keypoints: Sequence[np.ndarray]) -> None:
+        self.pairs = pair_rows(graph)
+        matches, starts = graph.sample_inliers(_SAMPLE_SIZE)
         self.numbers = np.repeat(np.arange(len(graph)), np.diff(starts))  # each track's pair
         images, features = self.pairs[self.numbers].astype(np.int32).ravel(), matches.astype(np.int32).ravel()
         self.tracks = Tracks(

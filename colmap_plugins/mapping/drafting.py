@@ -12,7 +12,7 @@ import pycolmap
 
 from colmap_plugins.child import Child, ChildDied
 from colmap_plugins.errors import ColmapPluginsError
-from colmap_plugins.kernels.pairs import ImageRows
+from colmap_plugins.kernels.pairs import pair_rows
 from colmap_plugins.machine import POLL_SECONDS
 from colmap_plugins.mapping.fisheyes import with_fisheyes_estimated
 from colmap_plugins.mapping.scene import Scene
@@ -76,7 +76,7 @@ class Drafter:
 
         if self.kept and self.kept.is_of(graph):
             return self.kept
-        pairs = ImageRows(graph.images).of(graph.strongest_first().pairs)
+        pairs = pair_rows(graph.strongest_first())
         tracks = build_tracks(graph, self.keypoints, self.report)
         problem = Problem(self._initial, tracks, pairs, self._options, self.settings, self._solve)
         return Draft(graph, problem, scenes or Registration(problem, self.report).run())

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from colmap_plugins.kernels.cameras import from_pycolmap, is_calibrated, is_pinhole, to_pycolmap
-from colmap_plugins.kernels.pairs import ImageRows
+from colmap_plugins.kernels.pairs import pair_rows
 from colmap_plugins.mapping.scene import Scene
 from colmap_plugins.types import Camera
 from colmap_plugins.view_graph import ViewGraph
@@ -26,15 +26,13 @@ def with_fisheyes_estimated(scene: Scene, graph: ViewGraph, keypoints: Sequence[
         if not (is_pinhole(camera) or is_calibrated(camera)):
             kinds[dataclasses.replace(camera, camera_id=0)].append(row)
     for kind, rows in kinds.items():
-        is_usable = np.isin(ImageRows(graph.images).of(graph.pairs), rows).all(axis=1) & (
-            graph.num_inliers >= _MIN_MATCHES
-        )
+        is_usable = np.isin(pair_rows(graph), rows).all(axis=1) & (graph.num_inliers >= _MIN_MATCHES)
         usable = np.flatnonzero(is_usable)
         chosen = graph.select(np.isin(np.arange(len(graph)), usable[:: len(usable) // _NUM_PAIRS + 1]))
         inliers = chosen.sample_inliers(_NUM_MATCHES)
         matches = [
             [keypoints[row][features] for row, features in zip(pair, inliers.of(number).T, strict=True)]
-            for number, pair in enumerate(ImageRows(graph.images).of(chosen.pairs))
+            for number, pair in enumerate(pair_rows(chosen))
             if len(inliers.of(number))
         ]
         if matches:

@@ -10,7 +10,7 @@ import numpy as np
 import pycolmap
 
 from colmap_plugins.hookspecs import hookimpl
-from colmap_plugins.kernels.pairs import ImageRows, places_by_strength
+from colmap_plugins.kernels.pairs import pair_rows, places_by_strength
 from colmap_plugins.mapping.agreement import PairSamples
 from colmap_plugins.mapping.colors import keypoint_colors, point_colors
 from colmap_plugins.mapping.drafting import Drafter
@@ -52,7 +52,7 @@ def _map(graph: ViewGraph, drafter: Drafter, readers: ThreadPoolExecutor | None)
     images, wants_colors = drafter.scene.images, drafter.settings.extract_colors
     colors = {
         row: readers.submit(keypoint_colors, images[row], drafter.keypoints[row])
-        for row in np.unique(ImageRows(graph.images).of(graph.pairs)).tolist()
+        for row in np.unique(pair_rows(graph)).tolist()
         if readers and wants_colors
     }
     with announcing_compilation():
@@ -67,7 +67,7 @@ def _map(graph: ViewGraph, drafter: Drafter, readers: ThreadPoolExecutor | None)
 
 def _checked(graph: ViewGraph, drafter: Drafter, scene: Scene, points: Points) -> tuple[Scene, Points]:
     """Without the photos that may be misplaced."""
-    inside = graph.select(scene.is_registered[ImageRows(graph.images).of(graph.pairs)].all(axis=1))
+    inside = graph.select(scene.is_registered[pair_rows(graph)].all(axis=1))
     strong = inside.select(places_by_strength(inside.pairs, inside.num_inliers).min(axis=1) < NUM_WITNESSES)
     samples = PairSamples(strong, drafter.keypoints)
     reasons = find_misplaced(scene, points, samples.pairs, strong.num_inliers, samples.agreement(scene))

@@ -88,7 +88,6 @@ class PageData:
         ends = np.array([self._number_of[each] for pair in listed for each in pair], int).reshape(-1, 2)
         return {
             **_pair_columns(ends, sample_matches(stored, self.images, self._turns, ends, _MATCHES_SET_ASIDE)),
-            "inliers": [inliers.get(pair, 0) for pair in listed],
             "reason": [reasons[pair] for pair in listed],
             "total": len(pairs),
         }
