@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+Level = Literal["good", "warning", "bad"]
 _MAX_PRINTED_ITEMS = 5  # of a finding, so that a verdict fits on one screen
 
 
@@ -33,17 +34,15 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verdict:
-    level: Literal["good", "warning", "bad"]
+    level: Level
     headline: str
     text: str
     actions: Sequence[Finding] = ()
     findings: Sequence[Finding] = ()
+    has_usable_model: bool | None = None  # None where only the links were judged
 
     def __str__(self) -> str:
         return "\n\n".join([f"{self.headline}\n{self.text}", *map(str, (*self.actions, *self.findings))])
-
-
-NO_USABLE_MODEL = "There is no usable model."
 
 
 def count(number: int, noun: str) -> str:

@@ -7,7 +7,7 @@ import click
 from colmap_plugins.cli.flags import json_flag, print_summary
 from colmap_plugins.errors import InputError
 from colmap_plugins.outputs import check_output, replacing
-from colmap_plugins.verdicts import NO_USABLE_MODEL, count
+from colmap_plugins.verdicts import count
 
 
 @click.command()
@@ -123,7 +123,7 @@ def report(
     else:
         click.echo(f"{verdict}\n" if model else f"{verdict.headline} {verdict.text}")
         click.echo(f"Wrote {output}")
-    if verdict.headline == NO_USABLE_MODEL:
+    if model and not verdict.has_usable_model:
         raise InputError(f"{model} holds no usable model")
 
 

@@ -13,7 +13,7 @@ from colmap_plugins.kernels.cameras import is_spherical, to_pycolmap
 from colmap_plugins.mapping.agreement import PairSamples
 from colmap_plugins.mapping.placement import CONTRADICTS
 from colmap_plugins.summaries import ModelVerdict
-from colmap_plugins.verdicts import NO_USABLE_MODEL, Finding, Item, Verdict, count
+from colmap_plugins.verdicts import Finding, Item, Level, Verdict, count
 from colmap_plugins.view_graph import ViewGraph
 
 _MIN_USABLE_POINTS = 15  # as many as link two photos
@@ -80,7 +80,7 @@ def judge_models(
     if len(graph):
         advice = "Take a step sideways between photos, and keep most of the last one in view."
         actions.insert(0, Finding("Move the camera", advice))
-    verdict = Verdict("bad", NO_USABLE_MODEL, text, actions, doubts)
+    verdict = Verdict("bad", "There is no usable model.", text, actions, doubts, has_usable_model=False)
     return Judgement(graph, models, figures, reasons, verdict)
 
 
@@ -90,19 +90,20 @@ def _verdict(
     first = figures[0]
     share = f"{first.num_images:,} of the {total:,}" if first.num_images < total else f"all {total:,}"
     text = f"It has {first.measures}."
-    if any(finding.title == FOLD for finding in findings):
+    is_folded = any(finding.title == FOLD for finding in findings)
+    if is_folded:
         headline = "A model may be folded: it seems to put two places on top of each other."
-        return Verdict("bad", headline, f"The largest model holds {share} photos. {text}", actions, findings)
-    if len(figures) > 1:
+        text = f"The largest model holds {share} photos. {text}"
+    elif len(figures) > 1:
         headline = f"The photos made {len(figures):,} separate models, and the largest holds {share}."
     elif first.doubts:
         headline = f"One model holds {share} photos, but it may be wrong."
     else:
         headline = f"One model holds {share} photos."
-    if 2 * first.num_images <= total:
-        return Verdict("bad", headline, text, actions, findings)
+    is_bad = is_folded or 2 * first.num_images <= total
     is_good = len(figures) == 1 and not first.doubts and first.num_images >= _MIN_GOOD_SHARE * total
-    return Verdict("good" if is_good else "warning", headline, text, actions, findings)
+    level: Level = "bad" if is_bad else "good" if is_good else "warning"
+    return Verdict(level, headline, text, actions, findings, has_usable_model=True)
 
 
 def _figures(model: Model, graph: ViewGraph, pairs: np.ndarray) -> ModelVerdict:

@@ -24,15 +24,17 @@ def is_beyond(distances: np.ndarray, reach: float) -> np.ndarray:
 class Backbone:
     """A spanning forest: steps along the camera's path, then other links, and last any that GPS doubts."""
 
-    def __init__(self, links: Links, coverage: Coverage, distances: np.ndarray) -> None:
-        """`distances` are (L,) metres, or NaN."""
+    def __init__(
+        self, links: Links, coverage: Coverage, distances: np.ndarray, trust: np.ndarray | float = 1.0
+    ) -> None:
+        """`distances` are (L,) metres, or NaN. `trust` multiplies each link's strength."""
         self._pairs = links.pairs.tolist()
         known = distances[np.argsort(-coverage.strengths, kind="stable")]
         known = known[~np.isnan(known)][: links.num_images]
         is_doubtful = is_beyond(distances, np.median(known) if len(known) else np.nan)
         ranks = np.select([is_doubtful, _are_steps(links, coverage.strengths)], [2, 0], 1)
         # Kruskal's algorithm. Missing features can only weaken a link, so they are counted when it is needed.
-        costs = (-coverage.strengths).tolist()
+        costs = (-coverage.strengths * trust).tolist()
         queue = [(rank, costs[link], link, False) for link, rank in enumerate(ranks.tolist())]
         heapq.heapify(queue)
         groups = nx.utils.UnionFind()

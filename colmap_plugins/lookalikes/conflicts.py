@@ -24,6 +24,7 @@ _HIDING_DEPTH = 0.85  # of a point's distance; what lies nearer in its cell may 
 _MARGIN = 0.02  # of an image's side, in which few features are found
 # Cells and points that are added to each count, so that a sliver of overlap proves little.
 _PRIOR_CELLS, _PRIOR_POINTS = 15, 5
+_TELLING_SCORE = 0.02  # of a pair, from which what it lacks is seldom lost innocently
 
 
 class Conflicts(NamedTuple):
@@ -32,6 +33,9 @@ class Conflicts(NamedTuple):
     scores: np.ndarray  # (K,) how much of that is not innocent
     weights: np.ndarray  # (K,) high if many cells should match, and the cameras are very near
     strengths: np.ndarray  # (K,) high if many cells match and few fail
+    #: (T,) points that conflicting pairs lack, with all around them, and seldom share.
+    #: In a fold they tell the copies apart.
+    is_telling: np.ndarray
 
 
 def measure_conflicts(scene: Scene, points: Points) -> Conflicts:
@@ -39,9 +43,21 @@ def measure_conflicts(scene: Scene, points: Points) -> Conflicts:
     pairs = views.near_pairs()
     # For each side of each pair: missed cells, expected cells, matched cells, and the rate within those.
     counts = np.zeros((len(pairs), 2, 4))
+    ballots = [
+        np.empty((3, 0), np.int32)
+    ]  # a pair, a point, and 1 if the pair lacks it or -1 if it shares it
     for row in np.unique(pairs).tolist():
         at, side = np.nonzero(pairs == row)
-        counts[at, side] = _compare(*views.count(row, pairs[at, 1 - side]))
+        owners, cells, numbers, is_seen = views.due_points(row, pairs[at, 1 - side])
+        keys, size = owners * NUM_CELLS + cells, len(at) * NUM_CELLS
+        due, seen = (
+            np.bincount(each, minlength=size).reshape(-1, NUM_CELLS) for each in (keys, keys[is_seen])
+        )
+        is_bare = (seen > 0).astype(np.float32) @ ADJACENT == 0
+        counts[at, side] = _compare(due, seen, is_bare)
+        ballots.append(
+            np.array([at[owners], numbers, is_bare[owners, cells] - is_seen.astype(np.int32)], np.int32)
+        )
     missed, expected, matched, rates = np.moveaxis(counts, 2, 0)
     shares = missed / (expected + _PRIOR_CELLS)
     # Both images must lack something, or else a thing was merely moved away. And the rest must match well,
@@ -50,7 +66,12 @@ def measure_conflicts(scene: Scene, points: Points) -> Conflicts:
     scores = missing * rates.mean(axis=1) ** 2
     scores -= _innocent(scores, pairs, steps, expected.min(axis=1) >= _PRIOR_CELLS)
     weights = expected.min(axis=1) * np.exp(-steps / _TELLING_STEP)
-    return Conflicts(pairs, missing, scores, weights, matched.mean(axis=1) * (1 - missing) ** MISSING_PENALTY)
+    rows, numbers, votes = np.hstack(ballots)
+    is_telling = (
+        np.bincount(numbers, votes * (weights * (scores > _TELLING_SCORE))[rows], len(points.xyz)) > 0
+    )
+    strengths = matched.mean(axis=1) * (1 - missing) ** MISSING_PENALTY
+    return Conflicts(pairs, missing, scores, weights, strengths, is_telling)
 
 
 def _innocent(scores: np.ndarray, pairs: np.ndarray, steps: np.ndarray, is_wide: np.ndarray) -> np.ndarray:
@@ -63,13 +84,12 @@ def _innocent(scores: np.ndarray, pairs: np.ndarray, steps: np.ndarray, is_wide:
     return least
 
 
-def _compare(expected: np.ndarray, seen: np.ndarray) -> np.ndarray:
+def _compare(expected: np.ndarray, seen: np.ndarray, is_bare: np.ndarray) -> np.ndarray:
     """From (K, cells) points that one image should see and does see of each partner's."""
     # The chance that a point is seen, given that another in its cell is.
     rates = (seen * (seen - 1)).sum(axis=1) / ((seen * (expected - 1)).sum(axis=1) + _PRIOR_POINTS)
-    chances, is_matched = 1 - (1 - rates[:, None]) ** expected, seen > 0
-    missed = (chances * (is_matched.astype(np.float32) @ ADJACENT == 0)).sum(axis=1)
-    return np.c_[missed, chances.sum(axis=1), is_matched.sum(axis=1), rates]
+    chances = 1 - (1 - rates[:, None]) ** expected
+    return np.c_[(chances * is_bare).sum(axis=1), chances.sum(axis=1), (seen > 0).sum(axis=1), rates]
 
 
 class _Views:
@@ -122,8 +142,8 @@ class _Views:
         """(K,) between the cameras, in depths of the scene."""
         return _lengths(np.subtract(*self._centers[pairs.T])) / self._depths[pairs].mean(axis=1)
 
-    def count(self, row: int, partners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Twice (K, cells): the points of each partner that this image should see, and those that it does."""
+    def due_points(self, row: int, partners: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The partners' points that this image should see: whose, in which cell, which, and if it does."""
         samples = [self._samples[partner] for partner in partners.tolist()]
         numbers, owners = np.concatenate(samples), np.repeat(np.arange(len(samples)), [*map(len, samples)])
         here = self._xyz[numbers] - self._centers[row]
@@ -139,12 +159,8 @@ class _Views:
         self._is_seen[own := self._tracks.numbers[self._tracks.by_image[row]]] = True
         is_seen, cells = self._is_seen[numbers[is_due]], cells_of(places[is_due])
         self._is_seen[own] = False
-        is_exposed = self._nearest[row, cells] >= _HIDING_DEPTH * distances[is_due]
-        keys, shape = owners[is_due] * NUM_CELLS + cells, (len(samples), NUM_CELLS)
-        expected, seen = (
-            np.bincount(keys[each], minlength=np.prod(shape)) for each in (is_seen | is_exposed, is_seen)
-        )
-        return expected.reshape(shape), seen.reshape(shape)
+        counts = is_seen | (self._nearest[row, cells] >= _HIDING_DEPTH * distances[is_due])
+        return owners[is_due][counts], cells[counts], numbers[is_due][counts], is_seen[counts]
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ from colmap_plugins.view_graph import ViewGraph
 
 #: Shares of a pair's inliers that a model confirms. In between, the pair is part true and part false.
 CONTRADICTED, CONFIRMED = 0.2, 0.8
-_IN_DOUBT = 0.032  # a fold's score from which rivals are tried, which costs only time
+_IN_DOUBT = 0.027  # a fold's score from which rivals are tried, which costs only time
 _MIN_STRONG_SHARE = 0.4  # of the inliers of its images' best pairs; a weaker false pair folds nothing
 _OBSERVATIONS_PER_IMAGE = 2500  # which fill its cells several times over
 

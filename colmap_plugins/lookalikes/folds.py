@@ -10,10 +10,12 @@ import numpy as np
 
 from colmap_plugins.kernels.positions import POSITION_ERROR, Positions
 from colmap_plugins.lookalikes.conflicts import Conflicts, measure_conflicts
-from colmap_plugins.mapping.scene import Points, Scene
+from colmap_plugins.mapping.scene import Points, Scene, Tracks
 
-#: The score from which a fold is suspected. Ordinary scenes reach 0.03, and most folded ones 0.045 to 0.3.
-SUSPECT = 0.038
+#: The score from which a fold is suspected. Ordinary scenes reach 0.024, and folded ones 0.03 to 0.3.
+SUSPECT = 0.032
+# The worst of more joins is worse by chance, so each doubling beyond so many images discounts a score.
+_FEW_IMAGES, _DISCOUNT = 32, 0.1
 _PRIOR_WEIGHT = 50  # added to that of the pairs between two sets, so that it takes several pairs to convince
 _NUM_EXAMPLES = 3  # pairs that show a fold, and that it takes to tell one from a wrong GPS fix
 _MIN_CORRELATION = 0.7  # of the other links' lengths by GPS and in the model
@@ -24,6 +26,7 @@ class Fold(NamedTuple):
     score: float
     sides: tuple[list[int], list[int]]  # images
     examples: list[tuple[tuple[int, int], str]]  # pairs, with what is wrong
+    telling: Tracks | None = None  # the points that tell its copies apart
 
 
 NO_FOLD = Fold(0.0, ([], []), [])
@@ -33,23 +36,28 @@ def worst_fold(scene: Scene, points: Points, links: np.ndarray) -> Fold:
     """`links` are (L, 2) images whose matches the model agrees with."""
     if not len(points.xyz):
         return NO_FOLD
-    return _by_positions(scene, links) or _by_conflicts(measure_conflicts(scene, points))
+    if fold := _by_positions(scene, links):
+        return fold
+    conflicts = measure_conflicts(scene, points)
+    return _by_conflicts(conflicts)._replace(
+        telling=points.tracks.select(conflicts.is_telling[points.tracks.numbers])
+    )
 
 
 def _by_conflicts(conflicts: Conflicts) -> Fold:
     """Sets are joined by their strongest pair, and each join is scored by all the pairs between the two."""
-    pairs, missing, scores, weights, strengths = conflicts
+    pairs, missing, scores, weights, strengths, _ = conflicts
     members = {image: [image] for image in np.unique(pairs).tolist()}
     sets, between = {image: image for image in members}, defaultdict[int, dict[int, list[int]]](dict)
     for row, (first, second) in enumerate(pairs.tolist()):
         between[first][second] = between[second][first] = [row]
-    worst = NO_FOLD
+    worst, discount = NO_FOLD, 1 + _DISCOUNT * np.log2(max(len(members) / _FEW_IMAGES, 1))
     for pair in pairs[np.argsort(-strengths, kind="stable")].tolist():
         small, large = sorted((sets[image] for image in pair), key=lambda each: len(members[each]))
         if small == large:
             continue
         rows = between[large].pop(small)
-        score = scores[rows] @ weights[rows] / (weights[rows].sum() + _PRIOR_WEIGHT)
+        score = scores[rows] @ weights[rows] / (weights[rows].sum() + _PRIOR_WEIGHT) / discount
         if score > worst.score and len(members[small]) > 1:  # one odd photo is no fold
             examples = [
                 (tuple(pairs[row].tolist()), f"they lack {missing[row]:.0%} of what both should show")

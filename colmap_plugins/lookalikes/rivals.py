@@ -54,9 +54,13 @@ def _rivals(
     Each comes with the pairs that it was chosen from.
     """
     keypoints, images = first.drafter.keypoints, first.drafter.scene.images
+    telling, rival = [np.zeros(len(each), np.bool_) for each in keypoints], first
     for _ in range(_MAX_RIVALS):
+        if tracks := rival.fold.telling:
+            for row, observations in tracks.by_image.items():
+                telling[row][tracks.features[observations]] = True
         pairs = pair_rows(graph)
-        is_used = Rules(graph, keypoints).core()[1] | ~in_doubt[pairs[:, 0]]
+        is_used = Rules(graph, keypoints).core(telling)[1] | ~in_doubt[pairs[:, 0]]
         yield (rival := first.of(graph.select(is_used))), graph
         if rival.fold.score < _SOUND or not all(rival.fold.sides):
             return

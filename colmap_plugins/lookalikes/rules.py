@@ -21,6 +21,9 @@ from colmap_plugins.view_graph import ViewGraph
 _MAX_HOPS = 3  # along the backbone, for a pair of the core: enough to give tracks, and too few to hold a copy
 # Of an image's longer side: how well the pair's main motion must fit an inlier to be found, and to keep it.
 _MOTION_ERROR, _MAX_PARALLAX = 0.05, 0.15
+# Features, and the share of them that is matched, which stand in where two images have few that tell.
+_PRIOR_TELLING, _UNTOLD_SHARE = 5, 0.05
+_TRUST_EXPONENT = 3  # so that it outweighs strength, in which a false pair may lead tenfold
 
 
 class Rules:
@@ -29,7 +32,7 @@ class Rules:
     def __init__(self, graph: ViewGraph, keypoints: Sequence[np.ndarray]) -> None:
         images, inliers = list(graph.images.values()), graph.inliers()
         order = sorted(range(len(images)), key=lambda row: natural_key(images[row].name))
-        self._graph, self._images = graph, [images[row] for row in order]
+        self._graph, self._order, self._images = graph, order, [images[row] for row in order]
         self._judged = np.flatnonzero(np.diff(inliers.starts) >= MAPPER_MIN_INLIERS)
         ends = ImageRows(image.image_id for image in self._images).of(graph.pairs[self._judged])
         self._arrays = (
@@ -52,14 +55,16 @@ class Rules:
             reasons[int(self._judged[link])] = Lookalike(evidence, reason)
         return reasons
 
-    def core(self) -> tuple[np.ndarray, np.ndarray]:
+    def core(self, telling: Sequence[np.ndarray] | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Two (P,) masks: the backbone, and that with the short cuts which its tracks confirm.
 
-        The core closes no loop, so its model shows just what the backbone claims.
+        The core closes no loop, so its model shows just what the backbone claims. `telling` has a mask of
+        each image's features that tell copies apart, and the backbone prefers the pairs that match those.
         """
         links = Links(*self._arrays)
         distances = np.linalg.norm(np.subtract(*self._positions[links.pairs.T]), axis=1)
-        backbone, tracks = Backbone(links, Coverage(links, Planes(links)), distances), Tracks(links)
+        trust = 1.0 if telling is None else _trust(links, [telling[row] for row in self._order])
+        backbone, tracks = Backbone(links, Coverage(links, Planes(links)), distances, trust), Tracks(links)
         for link in backbone.links:
             tracks.join(link)
         short_cuts = [
@@ -72,6 +77,14 @@ class Rules:
             np.isin(np.arange(len(self._graph)), self._judged[each]) for each in (backbone.links, short_cuts)
         )
         return is_backbone, is_backbone | is_short_cut
+
+
+def _trust(links: Links, telling: Sequence[np.ndarray]) -> np.ndarray:
+    """(L,) from the share of its images' telling features that each link matches. False ones match none."""
+    is_telling, counts = np.concatenate(telling), np.array([each.sum() for each in telling])
+    matched = np.diff(np.r_[0, np.cumsum(is_telling[links.matches].mean(axis=1))][links.starts])
+    possible = counts[links.pairs].mean(axis=1)
+    return ((matched + _PRIOR_TELLING * _UNTOLD_SHARE) / (possible + _PRIOR_TELLING)) ** _TRUST_EXPONENT
 
 
 def main_motions(graph: ViewGraph, keypoints: Sequence[np.ndarray], images: np.ndarray) -> ViewGraph:

@@ -20,18 +20,18 @@ def find_misplaced(
 ) -> dict[int, str]:
     """The reason, by row. A rig's photos are judged by the frame, as the mapper places them."""
     frame_ids = [-image.image_id if image.frame_id is None else image.frame_id for image in scene.images]
-    frames, size = np.unique(frame_ids, return_inverse=True)[1], len(frame_ids)
-    pairs, num_inliers, agreement = (
-        each[~np.isnan(agreement)] for each in (frames[pairs], num_inliers, agreement)
+    frames, size, is_judged = (
+        np.unique(frame_ids, return_inverse=True)[1],
+        len(frame_ids),
+        ~np.isnan(agreement),
     )
+    pairs, num_inliers = frames[pairs[is_judged]], num_inliers[is_judged]
     weights = (places_by_strength(pairs, num_inliers) < NUM_WITNESSES) * num_inliers[:, None]
-    excess = np.bincount(pairs.ravel(), (weights * (MIN_AGREEMENT - agreement[:, None])).ravel(), size)[
-        frames
-    ]
-    num_points = np.bincount(frames[points.tracks.images], minlength=size)[frames]
-    return {
-        row: CONTRADICTS
-        if excess[row] > 0
-        else f"only {num_points[row]} points hold it, which is too few to check its pose"
-        for row in np.flatnonzero(scene.is_registered & ((excess > 0) | (num_points < _MIN_POINTS))).tolist()
-    }
+    excess = weights * (MIN_AGREEMENT - agreement[is_judged, None])
+    is_contradicted = np.bincount(pairs.ravel(), excess.ravel(), size)[frames] > 0
+    # A point of two photos fits wherever along their baseline the second one stands.
+    holding = points.tracks.images[(points.tracks.lengths >= min(3, scene.size))[points.tracks.numbers]]
+    num_points = np.bincount(frames[holding], minlength=size)[frames]
+    rows = np.flatnonzero(scene.is_registered & (is_contradicted | (num_points < _MIN_POINTS))).tolist()
+    weak = "only {} points hold it, which is too few to check its pose"
+    return {row: CONTRADICTS if is_contradicted[row] else weak.format(num_points[row]) for row in rows}

@@ -66,18 +66,19 @@ def _map(graph: ViewGraph, drafter: Drafter, readers: ThreadPoolExecutor | None)
 
 
 def _checked(graph: ViewGraph, drafter: Drafter, scene: Scene, points: Points) -> tuple[Scene, Points]:
-    """Without the photos that may be misplaced."""
-    inside = graph.select(scene.is_registered[pair_rows(graph)].all(axis=1))
-    strong = inside.select(places_by_strength(inside.pairs, inside.num_inliers).min(axis=1) < NUM_WITNESSES)
-    samples = PairSamples(strong, drafter.keypoints)
-    reasons = find_misplaced(scene, points, samples.pairs, strong.num_inliers, samples.agreement(scene))
-    graph.shared.setdefault(Misplaced, {}).update(
-        {scene.images[row].name: why for row, why in reasons.items()}
-    )
-    is_misplaced = np.isin(np.arange(len(scene.images)), list(reasons))
-    return scene.without(is_misplaced), points.select(
-        ~is_misplaced[points.tracks.images]
-    ) if reasons else points
+    """Without the photos that may be misplaced, and then without those that only they held."""
+    while True:
+        graph = graph.select(scene.is_registered[pair_rows(graph)].all(axis=1))
+        strong = graph.select(places_by_strength(graph.pairs, graph.num_inliers).min(axis=1) < NUM_WITNESSES)
+        samples = PairSamples(strong, drafter.keypoints)
+        reasons = find_misplaced(scene, points, samples.pairs, strong.num_inliers, samples.agreement(scene))
+        if not reasons:
+            return scene, points
+        graph.shared.setdefault(Misplaced, {}).update(
+            {scene.images[i].name: why for i, why in reasons.items()}
+        )
+        is_misplaced = np.isin(np.arange(len(scene.images)), list(reasons))
+        scene, points = scene.without(is_misplaced), points.select(~is_misplaced[points.tracks.images])
 
 
 def _to_pycolmap(drafter: Drafter, scene: Scene, points: Points, colors: list[np.ndarray | None]) -> Any:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,6 +48,7 @@ def run(
     """
     from colmap_plugins.pipeline.mapping import map_database
     from colmap_plugins.pipeline.matching import match_database
+    from colmap_plugins.report.thumbnails import MAX_THUMBNAILS, Thumbnails
 
     folder, workspace = Path(images), Path(workspace)
     workspace = workspace.resolve() if ".." in workspace.parts and not workspace.exists() else workspace
@@ -78,13 +80,18 @@ def run(
             with pipeline.stage("report"):
                 from colmap_plugins.report.page import write_page
 
-                write_page(judgement.graph.database, report, folder, judgement, overwrite=overwrite)
+                write_page(judgement.graph.database, report, thumbnails, judgement, overwrite=overwrite)
                 result.report, result.verdict = str(report), judgement.verdict.headline
 
         if not pipeline.was_cancelled:
             result.matching = match_database(pipeline, database)
         if not pipeline.was_cancelled:
-            result.mapping = map_database(pipeline, database, sparse, photos.left_out, write_outputs).summary
+            with closing(Thumbnails(folder)) as thumbnails:
+                if result.matching.num_images <= MAX_THUMBNAILS:  # or the verdict chooses among them
+                    with pipeline.open(database) as opened:
+                        thumbnails.start(opened.images.values())
+                mapped = map_database(pipeline, database, sparse, photos.left_out, write_outputs)
+            result.mapping = mapped.summary
         result.models, result.cancelled = result.mapping.models, pipeline.was_cancelled
     return result
 

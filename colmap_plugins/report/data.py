@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import logging
 from collections import Counter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from colmap_plugins.graph.verdict import why_isolated
 from colmap_plugins.report.cloud import MAX_POINTS, to_cloud
 from colmap_plugins.report.layout import lay_out
 from colmap_plugins.report.samples import Samples, sample_matches
-from colmap_plugins.report.thumbnails import MAX_THUMBNAILS, Thumbnail, make_thumbnails
+from colmap_plugins.report.thumbnails import MAX_THUMBNAILS, Thumbnail, Thumbnails
 from colmap_plugins.verdicts import count
 from colmap_plugins.view_graph import ViewGraph
 
@@ -40,7 +39,7 @@ class PageData:
         self,
         analysis: Analysis,
         judgement: Judgement | None,
-        folder: Path | None,
+        photos: Thumbnails | None,
         featured: list[tuple[str, ...]],
     ) -> None:
         """`featured` are the images and pairs that the verdict lists, which the page never leaves out."""
@@ -57,7 +56,7 @@ class PageData:
             judgement.unregistered if judgement else {n: why_isolated(analysis, n) for n in analysis.isolated}
         )
         self._number_of = {image.image_id: number for number, image in enumerate(self.images)}
-        thumbnails = self._thumbnails(folder, featured)
+        thumbnails = self._thumbnails(photos, featured)
         self._turns = np.array(
             [thumbnails[n].turns if n in thumbnails else 0 for n in range(len(self.names))], int
         )
@@ -174,8 +173,8 @@ class PageData:
             "mark": {row: marks[key] for row, key in enumerate(map(frozenset, pairs)) if key in marks},
         }
 
-    def _thumbnails(self, folder: Path | None, featured: list[tuple[str, ...]]) -> dict[int, Thumbnail]:
-        if folder is None:
+    def _thumbnails(self, photos: Thumbnails | None, featured: list[tuple[str, ...]]) -> dict[int, Thumbnail]:
+        if photos is None:
             self.notices.append("To see the photos themselves, make this report again with --images FOLDER.")
             return {}
         names = self.names
@@ -186,7 +185,7 @@ class PageData:
                 f"To keep the page small, only {count(len(names), 'photo')} can be seen: those listed above, "
                 "and a set that covers the collection."
             )
-        made = make_thumbnails(folder, [self.images[self.index[name]] for name in names])
+        made = [each.result() for each in photos.start([self.images[self.index[name]] for name in names])]
         if missing := [name for name, thumbnail in zip(names, made, strict=True) if thumbnail is None]:
             self._warn(
                 f"{len(missing):,} of {count(len(names), 'photo')} could not be found or read in the image "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from colmap_plugins.graph.analysis import Analysis
 from colmap_plugins.graph.verdict import judge
 from colmap_plugins.outputs import check_output, replacing
 from colmap_plugins.report.data import PageData
+from colmap_plugins.report.thumbnails import Thumbnails
 from colmap_plugins.verdicts import Verdict, count
 from colmap_plugins.view_graph import ViewGraph
 
@@ -44,7 +46,7 @@ def write_report(
     if folder is not None and not folder.is_dir():
         raise InputError(f"{folder} is not a folder of images")
     check_output(output, overwrite=overwrite, inputs=[Path(database)])
-    with Database(database) as opened:
+    with Database(database) as opened, closing(Thumbnails(folder)) if folder else nullcontext() as photos:
         _check_size(opened)
         judgement = None
         if model is not None:
@@ -52,11 +54,16 @@ def write_report(
             from colmap_plugins.judging.judge import judge_models
 
             judgement = judge_models(ViewGraph.read(opened), find_models(Path(model)))
-        return write_page(opened, output, folder, judgement, overwrite=overwrite)
+        return write_page(opened, output, photos, judgement, overwrite=overwrite)
 
 
 def write_page(
-    database: Database, output: Path, folder: Path | None, judgement: Judgement | None, *, overwrite: bool
+    database: Database,
+    output: Path,
+    photos: Thumbnails | None,
+    judgement: Judgement | None,
+    *,
+    overwrite: bool,
 ) -> Verdict:
     """Without a judgement of models, the verdict is what the links let one expect."""
     _check_size(database)
@@ -73,7 +80,7 @@ def write_page(
         findings = (finding for section in sections.values() for finding in section)
         featured = [tuple(item.images) for finding in findings for item in finding.items[:_MAX_LISTED]]
         featured += [cut.links[0] for cut in analysis.cuts[:_MAX_LISTED]]
-        data = PageData(analysis, judgement, folder, featured)
+        data = PageData(analysis, judgement, photos, featured)
         page = _render(analysis=analysis, verdict=verdict, sections=sections, data=data)
         scratch.write_text(page, encoding="utf-8", errors="replace")
     return verdict

@@ -3,8 +3,8 @@
 import base64
 import math
 import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -29,11 +29,23 @@ class Thumbnail(NamedTuple):
     turns: int  # anticlockwise quarters, which made it upright
 
 
-def make_thumbnails(folder: Path, images: Sequence[Image]) -> list[Thumbnail | None]:
-    """One for each image, or None where the photo is missing or unreadable."""
-    max_bytes = _TOTAL_BYTES // max(len(images), 1)
-    with ThreadPoolExecutor(min(available_processors(), _MAX_THREADS)) as pool:
-        return list(pool.map(lambda image: _thumbnail(folder, image, max_bytes), images))
+class Thumbnails:
+    """Of one folder's photos. They are made in the background, so a mapper's idle cores can make them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._pool = folder, ThreadPoolExecutor(min(available_processors(), _MAX_THREADS))
+        self._started: dict[tuple[str, int], Future[Thumbnail | None]] = {}
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def start(self, images: Collection[Image]) -> list[Future[Thumbnail | None]]:
+        """For a page with these images. A result is None where the photo is missing or unreadable."""
+        max_bytes = _TOTAL_BYTES // max(len(images), 1)
+        for image in images:
+            if (key := (image.file_name, max_bytes)) not in self._started:
+                self._started[key] = self._pool.submit(_thumbnail, self._folder, image, max_bytes)
+        return [self._started[image.file_name, max_bytes] for image in images]
 
 
 def _thumbnail(folder: Path, image: Image, max_bytes: int) -> Thumbnail | None:

@@ -18,7 +18,7 @@ import colmap_plugins as cp
 from colmap_plugins.formats.database import Database
 from colmap_plugins.formats.pixels import Photo
 from colmap_plugins.mapping.colors import keypoint_colors
-from colmap_plugins.report.thumbnails import make_thumbnails
+from colmap_plugins.report.thumbnails import Thumbnails
 
 from photos import agreement, photos  # noqa: F401
 
@@ -80,7 +80,9 @@ def test_features_colours_and_thumbnails_are_the_same_from_every_format(tmp_path
     with Database(tmp_path / "d.db", images=folder) as database:
         found = {image.name: database.read_features(image.image_id) for image in database.images.values()}
     images, reference = [each.image for each in found.values()], found["photo.png"]
-    for features, thumbnail in zip(found.values(), make_thumbnails(folder, images), strict=True):
+    for features, thumbnail in zip(
+        found.values(), [each.result() for each in Thumbnails(folder).start(images)], strict=True
+    ):
         arrays = ((each.keypoints, each.descriptors) for each in (reference, features))
         assert agreement(*arrays)[0] > 0.7, features.image.name
         assert (

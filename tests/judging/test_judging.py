@@ -8,6 +8,8 @@ import numpy as np
 import pycolmap
 import pytest
 from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import colmap_plugins as cp
 from colmap_plugins.cli import analysis, stages
@@ -179,3 +181,33 @@ def test_a_foreign_or_damaged_model_is_refused(workspace, tmp_path):
         (tmp_path / f"text/{part}.txt").write_text("1 nonsense 3\n")
     refused(database, tmp_path / "text", "is damaged")
     assert not (tmp_path / "a.html").exists()
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(["cameras", "images", "points3D"]), st.integers(0, 400), st.binary(max_size=8))
+def test_a_model_with_any_bytes_changed_is_read_soundly_or_refused(
+    workspace, tmp_path_factory, part, at, new
+):
+    folder = shutil.copytree(workspace[0] / "sparse/0", tmp_path_factory.mktemp("changed") / "0")
+    data = (folder / f"{part}.bin").read_bytes()
+    at %= len(data)
+    (folder / f"{part}.bin").write_bytes(data[:at] + (new + data[at + len(new) :] if new else b""))
+    try:
+        images, xyz, _ = read_arrays(folder)
+    except cp.InputError as error:
+        assert str(folder) in str(error)
+    else:
+        assert all(np.isfinite(each.pose).all() and np.isfinite(xyz[each.points]).all() for each in images)
+
+
+def test_a_photo_that_only_points_of_two_photos_hold_may_be_misplaced(workspace, tmp_path):
+    def loosen(model):
+        for point in model.image(1).get_observation_points2D():
+            if model.exists_point3D(point.point3D_id):
+                others = [
+                    each for each in model.point3D(point.point3D_id).track.elements if each.image_id != 1
+                ]
+                for image_id, index in [(each.image_id, each.point2D_idx) for each in others[1:]]:
+                    model.delete_observation(image_id, index)
+
+    assert "too few to check its pose" in str(judged(workspace, tmp_path, loosen))

@@ -1,11 +1,17 @@
 """Models of scenes with two copies of a structure, whose photos have shuffled names."""
 
+from contextlib import closing
+
 import numpy as np
 import pycolmap
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import colmap_plugins as cp
-from colmap_plugins.lookalikes.rules import main_motions
+from colmap_plugins.lookalikes.folds import SUSPECT, worst_fold
+from colmap_plugins.lookalikes.rules import Rules, main_motions
+from colmap_plugins.mapping.drafting import Drafter
 from colmap_plugins.mapping.registration import Registration
 
 import street
@@ -85,3 +91,45 @@ def test_matches_to_the_next_copy_are_taken_out_of_a_true_pair(tmp_path):
         keypoints[list(graph.images).index(2)][true[::4, 1], 0] += 400
         kept = main_motions(graph, keypoints, np.ones(2, bool)).inliers().matches
     assert kept.tolist() == np.delete(true, np.s_[::4], axis=0).tolist()
+
+
+@pytest.fixture(scope="module")
+def folded(tmp_path_factory):
+    """The views in name order, their graph and keypoints, and a folded model's scene, points and pairs."""
+    views = street.views([-0.9, -0.6, -0.3, 0, 0.3, 2.4, 4.5, 6.6, 8.7, 9, 9.3, 9.6, 9.9])
+    path = street.write(tmp_path_factory.mktemp("folded") / "d.db", views)
+    with (
+        cp.ViewGraph.open(path) as graph,
+        closing(Drafter(graph, cp.MapOptions(), lambda _: None)) as drafter,
+    ):
+        _, problem, (scene, *_) = drafter.draft(graph)
+        model = scene, problem.triangulate(problem.tracks, scene), problem.pairs
+        yield [views[image_id - 1] for image_id in graph.images], graph, drafter.keypoints, model
+
+
+def test_what_a_folded_model_lacks_tells_the_copies_apart(folded):
+    views, _, _, model = folded
+    tracks = worst_fold(*model).telling
+    ids = np.concatenate([views[row].point_ids[tracks.features[at]] for row, at in tracks.by_image.items()])
+    assert len(tracks) > 100 and np.mean(ids < 900) < 0.02  # which are the poster's
+
+
+def test_the_backbone_prefers_a_weak_pair_that_matches_telling_features(folded):
+    _, graph, keypoints, _ = folded
+    rules = Rules(graph, keypoints)
+    row = np.flatnonzero(~rules.core()[0] & (graph.num_inliers > 200))[0]
+    telling, matches = [np.zeros(len(each), bool) for each in keypoints], graph.inliers().of(row)
+    for image_id, features in zip(graph.pairs[row], matches.T, strict=True):
+        telling[list(graph.images).index(image_id)][features] = True
+    assert rules.core(telling)[0][row]
+
+
+@given(st.integers(0, 999), st.floats(-3, 3))
+def test_a_folds_score_does_not_depend_on_the_models_frame(folded, seed, log_scale):
+    scene, points, pairs = folded[3]
+    rng, scale = np.random.default_rng(seed), 10**log_scale
+    turn, shift = pycolmap.Rotation3d(rng.normal(size=3)).matrix(), rng.normal(0, scale, 3)
+    rotations = scene.poses[:, :, :3] @ turn.T
+    moved = scene._replace(poses=np.dstack([rotations, scale * scene.poses[:, :, 3] - rotations @ shift]))
+    score = worst_fold(moved, points._replace(xyz=scale * points.xyz @ turn.T + shift), pairs).score
+    assert score == pytest.approx(worst_fold(scene, points, pairs).score, rel=0.02) and score > SUSPECT
