@@ -12,6 +12,7 @@ import pycolmap
 
 import colmap_plugins as cp
 from colmap_plugins.formats.database import Database
+from colmap_plugins.kernels.sampling import largest_features
 from colmap_plugins.outputs import replacing
 
 LARGE = ("temple", "bonsai", "seneca", "oxford")
@@ -45,6 +46,23 @@ class Scenes:
             mode = pycolmap.CameraMode.AUTO if name in INTERNET_PHOTOS else pycolmap.CameraMode.SINGLE
             with replacing(path) as scratch:
                 pycolmap.extract_features(scratch, self.root / name / "images", camera_mode=mode)
+        return path
+
+    def cut_down(self, name, count=250):
+        """With only each photo's largest features."""
+        if not (path := self.work / f"{name}-largest-{count}.db").exists():
+            with (
+                replacing(path) as scratch,
+                Database(self.features(name)) as source,
+                closing(sqlite3.connect(shutil.copy(source.path, scratch))) as db,
+                db,
+            ):
+                for image_id in source.images:
+                    features = source.read_features(image_id)
+                    rows = np.sort(largest_features(features.keypoints, count))
+                    for table in "keypoints", "descriptors":
+                        sql = f"UPDATE {table} SET rows = ?, data = ? WHERE image_id = ?"
+                        db.execute(sql, [len(rows), getattr(features, table)[rows].tobytes(), image_id])
         return path
 
     def matched_by_stock(self, name):

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, StrEnum, auto
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -118,7 +119,7 @@ class Features:
     def __reduce__(self) -> tuple:
         return Features, (self.image, self.keypoints, self.descriptors, self.descriptor_type)
 
-    @property
+    @cached_property
     def descriptor_kind(self) -> tuple | None:
         """Equal for two images whose descriptors can be compared; None without descriptors."""
         if self.descriptors is None:
@@ -130,11 +131,14 @@ class Features:
 
     def derive(self, compute: Callable[[Features], Derived]) -> Derived:
         """Return `compute(self)`, computed once for as long as this image stays in memory."""
-        if compute not in self._derived:
-            with self._lock:
-                if compute not in self._derived:
-                    self._derived[compute] = compute(self)
-        return self._derived[compute]
+        try:
+            return self._derived[compute]
+        except KeyError:
+            pass
+        with self._lock:
+            if compute not in self._derived:
+                self._derived[compute] = compute(self)
+            return self._derived[compute]
 
 
 class Matches(NamedTuple):
@@ -265,6 +269,9 @@ class Collection(Protocol):
 
     def features(self, image_id: int) -> Features:
         """An image's features. A damaged image is reported once, and has none."""
+
+    def on_threads(self, function: Callable[[Any], Derived], items: Iterable) -> Iterator[Derived]:
+        """The function's results in order, from the run's threads. It may call only `features`."""
 
     def stored_outcomes(self) -> Iterator[Outcome]:
         """Every pair that has a stored geometry, linked or not, in pair id order."""

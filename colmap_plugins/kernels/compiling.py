@@ -1,4 +1,4 @@
-"""The three kinds of compiled function, and the notice that a first run gives.
+"""The kinds of compiled function, and the notice that a first run gives.
 
 Releases of Numba that were tested get a quicker cache and leaner calls, through Numba's internals. Any
 other gets public calls alone.
@@ -36,9 +36,8 @@ _FLAGS = {
 
 
 def _compile(function: Callable, **private_flags: bool) -> Any:
-    return numba.njit(**_FLAGS, **({"no_cfunc_wrapper": True, **private_flags} if IS_TESTED else {}))(
-        function
-    )
+    flags = _FLAGS | ({"no_cfunc_wrapper": True, **private_flags} if IS_TESTED else {})
+    return numba.njit(**flags)(function)
 
 
 def kernel(function: Function) -> Function:
@@ -56,6 +55,14 @@ def kernel(function: Function) -> Function:
 def subroutine(function: Callable) -> Callable:
     """Compile a function that only kernels call. Without a Python wrapper it compiles much sooner."""
     return _compile(function, no_cpython_wrapper=True)
+
+
+def large_subroutine(function: Callable) -> Callable:
+    """Compile a subroutine that is not inlined, since optimising takes more than linear time.
+
+    Only one kernel may reach it, so that it has only one copy.
+    """
+    return _compile(function, no_cpython_wrapper=True, forceinline=False)
 
 
 def leaf(function: Callable) -> Callable:

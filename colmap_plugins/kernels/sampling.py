@@ -25,14 +25,17 @@ def sample_descriptors(
 ) -> dict[tuple, np.ndarray]:
     """By kind of descriptor, about `num_features` of the `among` largest of about `num_images` images."""
     image_ids = [image.image_id for image in collection.images.values() if image.num_features]
-    samples = defaultdict(list)
-    for image_id in image_ids[:: max(1, len(image_ids) // num_images)]:
+
+    def draw(image_id: int) -> tuple[tuple | None, np.ndarray | None]:
         features = collection.features(image_id)
-        if features.descriptors is not None and features.descriptor_kind:
-            rows = largest_features(features.keypoints, among)
-            samples[features.descriptor_kind].append(
-                features.descriptors[rows[:: max(1, len(rows) // num_features)]]
-            )
+        rows = largest_features(features.keypoints, among)
+        rows = rows[:: max(1, len(rows) // num_features)]
+        return features.descriptor_kind, None if features.descriptors is None else features.descriptors[rows]
+
+    samples = defaultdict(list)
+    for kind, drawn in collection.on_threads(draw, image_ids[:: max(1, len(image_ids) // num_images)]):
+        if kind and drawn is not None:
+            samples[kind].append(drawn)
     return {kind: np.vstack(parts) for kind, parts in samples.items()}
 
 

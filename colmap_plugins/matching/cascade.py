@@ -1,29 +1,33 @@
 """Cascade hashing (Cheng et al., CVPR 2014): bucket lookup, Hamming ranking, exact distances."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.kernels import kernel, lanes, subroutine
+from colmap_plugins.kernels.chunks import ChunkMatches, append_matches, matches_between, room_for_matches
 from colmap_plugins.kernels.hashing.hasher import HashIndex
 from colmap_plugins.kernels.hashing.ranking import (
     NUM_NEIGHBORS,
-    broadcast_code,
     descriptor_distance,
-    load_codes,
     no_neighbors,
+    rank_all,
     rank_by_hamming,
+    shared_key_bits,
 )
-from colmap_plugins.kernels.lanes import DISTANCE_BLOCK, INDEX_MASK, NOTHING, NUM_LANES
+from colmap_plugins.kernels.lanes import DISTANCE_BLOCK, INDEX_MASK, NOTHING
+from colmap_plugins.kernels.pinning import Pinned, arrays_of, as_table, pin
 from colmap_plugins.matching.early_stop import MIN_FEATURES, NUM_FIRST_TABLES, shares_nothing
 from colmap_plugins.matching.guided import Gate
+from colmap_plugins.matching.rivals import without_rivalled
 from colmap_plugins.matching.rules import FAR, MatchRules, apply_rules
 from colmap_plugins.types import Matches
 
 _GUIDED_BITS_DROPPED = 2  # few features pass a gate, so larger buckets are needed to find their rivals
-_MAX_RECHECKED = 256  # each costs a scan of all codes, and unrelated images have fewer matches
+_MAX_SCANNED = 280**2  # pairs of features, up to which comparing all codes takes no longer than the tables
 _PREFETCHED = 8  # queries ahead; at most NUM_LANES, the padding
 _NO_FRAMES = np.empty((0, 6), np.float32)
-_NO_FRAMES.flags.writeable = False  # as an image's are: kernels are compiled once per kind of array
 
 
 def match_cascade(
@@ -42,55 +46,69 @@ def match_cascade(
         raise InputError("the two images have different kinds of descriptors")
     if not len(index1.planes) == len(index2.planes) >= NUM_FIRST_TABLES:
         raise InputError(f"the two images need the same number of hash tables, at least {NUM_FIRST_TABLES}")
-    key_bits, squared_rules = min(index1.key_bits, index2.key_bits), rules.squared(index1.unit)
     sizes = len(index1.descriptors), len(index2.descriptors)
-    if gate is not None:
-        if (gate.terms1.shape, gate.terms2.shape) != ((sizes[0], 6), (sizes[1], 4)):
-            raise InputError("the gate was made for other features")
-        key_bits = max(key_bits - _GUIDED_BITS_DROPPED, 0)
+    if gate is not None and (gate.terms1.shape, gate.terms2.shape) != ((sizes[0], 6), (sizes[1], 4)):
+        raise InputError("the gate was made for other features")
     if frames is not None and [each.shape for each in frames] != [(size, 6) for size in sizes]:
         raise InputError("frames must hold a row of 6 values for each feature of both images")
-    if frames is None or min(sizes) < MIN_FEATURES:
-        frames = _NO_FRAMES, _NO_FRAMES
-    matches = Matches(*_match(*index1[:3], *index2[:3], frames[0], frames[1], key_bits, gate, squared_rules))
+    images = [*map(pin_index, (index1, index2), frames or (None, None))]
+    return match_chunk(images, np.array([[0, 1]]), rules, index1.unit, gate).of(0)
+
+
+def pin_index(index: HashIndex, frames: np.ndarray | None) -> Pinned:
+    """A pair may stop early if both of its images have (N, 6) `frames`."""
+    if frames is None or len(frames) < MIN_FEATURES:
+        frames = _NO_FRAMES
+    return pin(index.descriptors, index.planes, index.offsets, frames.astype(np.float32, copy=False))
+
+
+def match_chunk(
+    images: Sequence[Pinned], pairs: np.ndarray, rules: MatchRules, unit: float, gate: Gate | None = None
+) -> ChunkMatches:
+    """For (K, 2) rows of images that one `Hasher` indexed. A gate is that of the only pair."""
+    table, squared_rules = as_table(images), rules.squared(unit)
+    matches = ChunkMatches(*_match(table, pairs, gate, squared_rules))
     if rules.proposal_ratio or gate is not None:
         return matches
-    # A rival that the buckets missed loosens the ratio test. A refiner would drop what that lets in;
-    # without one, enough of it to link unrelated images is removed by a wider search.
-    weakest = np.argsort(matches.scores, kind="stable")[:_MAX_RECHECKED]
-    is_kept = np.ones(len(matches.scores), np.bool_)
-    sides = (index1, index2, matches.indices[weakest]), (index2, index1, matches.indices[weakest][:, ::-1])
-    for source, other, pairs in sides[: 1 + rules.cross_check]:
-        is_kept[weakest] &= _has_no_rival(*source[:2], *other[:2], pairs.copy(), squared_rules[0])
-    return matches.select(is_kept)
+    return without_rivalled(table, pairs, matches, squared_rules[0], rules.cross_check)
 
 
 @kernel
-def _match(
-    descriptors1: np.ndarray,
-    planes1: np.ndarray,
-    offsets1: np.ndarray,
-    descriptors2: np.ndarray,
-    planes2: np.ndarray,
-    offsets2: np.ndarray,
-    frames1: np.ndarray,
-    frames2: np.ndarray,
-    key_bits: int,
-    gate: Gate | None,
-    squared_rules: tuple,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    nearest = no_neighbors(planes1)
-    for tables in (0, NUM_FIRST_TABLES), (NUM_FIRST_TABLES, len(planes1)):
-        rank_by_hamming(nearest, tables, planes1, offsets1, planes2, offsets2, key_bits, gate)
-        if gate is None:  # noqa: SIM102  Numba compiles only the branches that apply
-            if (
-                not tables[0]
-                and len(frames1)
-                and shares_nothing(nearest, descriptors1, frames1, descriptors2, frames2)
-            ):
-                return np.empty((0, 2), np.uint32), np.empty(0, np.float32), np.empty(0, np.bool_)
-    distances, reverse = _exact_distances(nearest, descriptors1, descriptors2)
-    return apply_rules(nearest, distances, reverse, *squared_rules)
+def _match(table: tuple, pairs: np.ndarray, gate: Gate | None, squared_rules: tuple) -> tuple:
+    """The fields of `ChunkMatches`."""
+    bounds, size = np.empty((len(pairs), 2), np.int64), np.intp(0)
+    held = room_for_matches(size)
+    for row in range(len(pairs)):
+        image1, image2 = arrays_of(table, pairs[row, 0]), arrays_of(table, pairs[row, 1])
+        nearest, bounds[row, 0] = no_neighbors(image1[1]), size
+        if _search(nearest, image1, image2, gate):
+            distances, reverse = _exact_distances(nearest, image1[0], image2[0])
+            found = apply_rules(nearest, distances, reverse, *squared_rules)
+            held = append_matches(held, size, found)
+            size += len(found[1])
+        bounds[row, 1] = size
+    return *matches_between(held, np.intp(0), size), bounds
+
+
+@subroutine
+def _search(nearest: np.ndarray, image1: tuple, image2: tuple, gate: Gate | None) -> bool:
+    """Fill `nearest`, or return False on finding that the images share nothing."""
+    (descriptors1, planes1, offsets1, frames1), (descriptors2, planes2, offsets2, frames2) = image1, image2
+    key_bits = shared_key_bits(offsets1, offsets2)
+    if gate is not None:  # Numba compiles only the branches that apply
+        key_bits = max(key_bits - _GUIDED_BITS_DROPPED, 0)
+        rank_by_hamming(nearest, (0, len(planes1)), planes1, offsets1, planes2, offsets2, key_bits, gate)
+    if gate is None:
+        is_small = len(descriptors1) * len(descriptors2) <= _MAX_SCANNED
+        for tables in (0, NUM_FIRST_TABLES), (NUM_FIRST_TABLES, len(planes1)):
+            may_stop = not tables[0] and min(len(frames1), len(frames2)) > 0
+            if is_small and not may_stop:
+                rank_all(nearest, planes1, planes2)
+                break
+            rank_by_hamming(nearest, tables, planes1, offsets1, planes2, offsets2, key_bits, None)
+            if may_stop and shares_nothing(nearest, descriptors1, frames1, descriptors2, frames2):
+                return False
+    return True
 
 
 @subroutine
@@ -126,38 +144,3 @@ def _exact_distances(
             reverse[row, 0] = best if best < distance else distance
             reverse[row, 1] = second if second < worse else worse
     return distances, reverse
-
-
-@kernel
-def _has_no_rival(
-    descriptors1: np.ndarray,
-    planes1: np.ndarray,
-    descriptors2: np.ndarray,
-    planes2: np.ndarray,
-    pairs: np.ndarray,
-    max_ratio: float,
-) -> np.ndarray:
-    """The ratio test again, against the two nearest codes in each lane of a scan of all of image 2."""
-    positions = np.empty(len(descriptors1), np.uint32)
-    for at in range(len(positions)):
-        positions[planes1[0, 4, at]] = at
-    passes, rivals = np.ones(len(pairs), np.bool_), np.empty(2 * NUM_LANES, np.uint32)
-    for k in range(len(pairs)):
-        query, target = np.intp(pairs[k, 0]), np.intp(pairs[k, 1])
-        code = broadcast_code(planes1, 0, positions[query])
-        best = second = lanes.broadcast(NOTHING)
-        for at in range(0, len(descriptors2), NUM_LANES):  # padding stands for feature 0, which does no harm
-            features = lanes.load(planes2, 4 * planes2.shape[2] + at)
-            packed = lanes.packed_hamming(load_codes(planes2, 0, at), code, features)
-            second = lanes.minimum(second, lanes.maximum(best, packed))
-            best = lanes.minimum(best, packed)
-        lanes.store(rivals, 0, best)
-        lanes.store(rivals, NUM_LANES, second)
-        distance = descriptor_distance(descriptors1, query, descriptors2, target)
-        for lane in range(len(rivals)):
-            rival = rivals[lane] & INDEX_MASK
-            if rivals[lane] != NOTHING and rival != target:
-                passes[k] &= distance < max_ratio * descriptor_distance(
-                    descriptors1, query, descriptors2, rival
-                )
-    return passes

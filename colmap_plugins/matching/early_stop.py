@@ -23,11 +23,13 @@ from colmap_plugins.kernels.hashing.tentative import (
 from colmap_plugins.kernels.lanes import INDEX_BITS, INDEX_MASK, NOTHING, NUM_LANES
 
 NUM_FIRST_TABLES = 3  # a quarter of the search, in which the best matches have mostly met
-MIN_FEATURES = 1000  # with fewer, the test costs about as much as it saves
-# Most linked pairs are spared the test, by having this share of features with so wide a Hamming margin.
-_CLEAR_SHARE, _CLEAR_MARGIN = 0.005, 16
+MIN_FEATURES = 150  # with fewer, the test costs about as much as it saves
+# Most linked pairs are spared the test, by having so many features, and this share, with so wide a margin.
+_MIN_CLEAR, _CLEAR_SHARE, _CLEAR_MARGIN = 4, 0.005, 16
 _NUM_COMPARED = 96  # six vectors of matches; the cost grows with its square
 _FEATURES_PER_COMPARED = 128  # in larger images more are compared, or a weak link would be crowded out
+# In images of fewer features, the 15 matches of a link stand out more. Fewer are compared, and more is asked.
+_FEW_FEATURES = 750
 _MEASURED_PER_COMPARED = 5  # codes rank roughly, so exact distances choose among this many times more
 _RULE = AgreementRule(FRAME_TOLERANCE, noise=0.0, min_separation1=2.0, min_separation2=2.0)
 _NEAR_SHARE_OF_AREA = 0.02  # agreement counts half at this squared distance, so far matches weigh little
@@ -44,16 +46,17 @@ def shares_nothing(
     descriptors2: np.ndarray,
     frames2: np.ndarray,
 ) -> bool:
-    size = len(frames1)
-    if count_from(hamming_margins(nearest, size), np.intp(_CLEAR_MARGIN)) > _CLEAR_SHARE * size:
+    size, smallness = len(frames1), max(_FEW_FEATURES / max(len(frames1), len(frames2)), 1.0)
+    num_clear = count_from(hamming_margins(nearest, size), np.intp(_CLEAR_MARGIN))
+    if num_clear > max(_MIN_CLEAR * smallness, _CLEAR_SHARE * size):
         return False
-    num_compared = max(_NUM_COMPARED, size // _FEATURES_PER_COMPARED)
+    num_compared = max(int(_NUM_COMPARED / min(smallness, 3.0)), size // _FEATURES_PER_COMPARED)
     scores = _hamming_scores(nearest, size)
     shortlist = highest(scores, _MEASURED_PER_COMPARED * num_compared)
     keep_mutual(nearest, shortlist, scores, len(frames2))
     mutual = _select(shortlist, highest(_select(scores, shortlist), len(shortlist)))  # left with a score
     best = _select(mutual, highest(_ratio_scores(nearest, mutual, descriptors1, descriptors2), num_compared))
-    return _agreement(nearest, best, frames1, frames2) < _MIN_AGREEMENT
+    return _agreement(nearest, best, frames1, frames2) < _MIN_AGREEMENT * smallness
 
 
 @subroutine

@@ -3,11 +3,14 @@
 import numpy as np
 
 from colmap_plugins.hookspecs import hookimpl
+from colmap_plugins.kernels.chunks import Chunk, ChunkMatches
 from colmap_plugins.kernels.frame_trust import layout_of, trusted_layouts
 from colmap_plugins.kernels.frames import image_frames
 from colmap_plugins.kernels.hashing.hasher import TRAINING_SAMPLE
+from colmap_plugins.kernels.pinning import Pinned
 from colmap_plugins.kernels.sampling import sample_descriptors
 from colmap_plugins.matching import Hasher, HashIndex, MatchRules, match_cascade, match_exact
+from colmap_plugins.matching.cascade import match_chunk, pin_index
 from colmap_plugins.matching.early_stop import MIN_FEATURES
 from colmap_plugins.matching.guided import geometry_gate
 from colmap_plugins.options import MatchOptions
@@ -51,13 +54,19 @@ class Matcher:
     ) -> Matches | None:
         if not features1.can_match(features2):
             return None
-        rules = (_proposing_rules if self._proposes else _colmap_rules)(features1.descriptor_type, options)
+        return self.match_features_in(Chunk.of_pair(features1, features2), options).of(0)
+
+    def match_features_in(self, chunk: Chunk, options: MatchOptions) -> ChunkMatches:
+        """For images that all have one kind of descriptor."""
+        first = chunk.features[0]
+        rules = (_proposing_rules if self._proposes else _colmap_rules)(first.descriptor_type, options)
         if options.matcher == "exact":
-            return match_exact(np.asarray(features1.descriptors), np.asarray(features2.descriptors), rules)
-        frames = self._frames_to_stop_early(features1, features2) if rules.proposal_ratio else None
-        return match_cascade(
-            features1.derive(self._index), features2.derive(self._index), rules, frames=frames
-        )
+            descriptors = [np.asarray(features.descriptors) for features in chunk.features]
+            return ChunkMatches.join(
+                match_exact(descriptors[a], descriptors[b], rules) for a, b in chunk.pairs
+            )
+        images = chunk.derive(self._pin_with_frames if rules.proposal_ratio else self._pin)
+        return match_chunk(images, chunk.pairs, rules, first.derive(self._index).unit)
 
     @hookimpl
     def match_guided(
@@ -82,14 +91,14 @@ class Matcher:
             self._hashers[features.descriptor_kind] = Hasher.train(features.descriptors[:0])
         return self._hashers[features.descriptor_kind].index(features.descriptors)
 
-    def _frames_to_stop_early(
-        self, features1: Features, features2: Features
-    ) -> tuple[np.ndarray, np.ndarray] | None:
-        if not {layout_of(features1), layout_of(features2)} <= self._trusted_layouts:
-            return None
-        frames1, has_frames1 = features1.derive(image_frames)
-        frames2, has_frames2 = features2.derive(image_frames)
-        return (frames1, frames2) if has_frames1 and has_frames2 else None
+    def _pin(self, features: Features) -> Pinned:
+        return pin_index(features.derive(self._index), None)
+
+    def _pin_with_frames(self, features: Features) -> Pinned:
+        """So that its pairs may stop early, if its frames are trusted."""
+        frames, has_frames = features.derive(image_frames)
+        is_trusted = has_frames and layout_of(features) in self._trusted_layouts
+        return pin_index(features.derive(self._index), frames if is_trusted else None)
 
 
 def _defaults(descriptor_type: DescriptorType) -> MatchRules:

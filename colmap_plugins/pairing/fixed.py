@@ -18,7 +18,8 @@ from colmap_plugins.types import Collection, CountedSchedule, Demand, Image
 
 logger = logging.getLogger(__name__)
 _NUMBER = re.compile(r"[0-9]{1,100}")
-_TILE = 96  # images; two tiles' features fit in a small cache, and their pairs fill many threads
+# Images a side of a batch. Threads idle between batches, but a pruner learns only then.
+_TILE, _LEARNING_TILE = 320, 96
 _BLOCK_IMAGES = 256  # whose neighbours' neighbours are listed at once, which bounds the memory
 
 
@@ -70,20 +71,21 @@ def warn_of_unpadded_numbers(names: Sequence[str]) -> None:
 
 
 def exhaustive_schedule(collection: Collection, options: MatchOptions) -> CountedSchedule:
-    image_ids = list(collection.images)
+    image_ids, tile = list(collection.images), _TILE
     if Demand.FAIR_SAMPLES in collection.demands:
         np.random.default_rng(options.seed).shuffle(image_ids)
-    return CountedSchedule(exhaustive_batches(image_ids), len(image_ids) * (len(image_ids) - 1) // 2)
+        tile = _LEARNING_TILE
+    return CountedSchedule(exhaustive_batches(image_ids, tile), len(image_ids) * (len(image_ids) - 1) // 2)
 
 
-def exhaustive_batches(image_ids: Sequence[int]) -> Iterator[np.ndarray]:
+def exhaustive_batches(image_ids: Sequence[int], tile: int = _LEARNING_TILE) -> Iterator[np.ndarray]:
     """(K, 2) batches that hold each pair once."""
     ids = np.asarray(image_ids, np.int64)
-    for row, start1 in enumerate(range(0, len(ids), _TILE)):
+    for row, start1 in enumerate(range(0, len(ids), tile)):
         # Every other row runs backwards, and starts with the images that the last one left in memory.
-        for start2 in range(start1, len(ids), _TILE)[:: -1 if row % 2 else 1]:
+        for start2 in range(start1, len(ids), tile)[:: -1 if row % 2 else 1]:
             first, second = np.mgrid[
-                start1 : min(start1 + _TILE, len(ids)), start2 : min(start2 + _TILE, len(ids))
+                start1 : min(start1 + tile, len(ids)), start2 : min(start2 + tile, len(ids))
             ]
             yield np.c_[ids[first[first < second]], ids[second[first < second]]]
 

@@ -2,18 +2,21 @@
 
 import heapq
 import logging
-from collections.abc import Callable, Hashable, Iterator
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from colmap_plugins.errors import UnusableImageError
 from colmap_plugins.formats.database import Database
+from colmap_plugins.machine import Item, parallel_map
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.pipeline.workers.memory import feature_cache, order_for_cache
+from colmap_plugins.pipeline.workers.memory import BYTES_PER_IMAGE, feature_cache, footprint, order_for_cache
 from colmap_plugins.types import Demand, Derived, Features, Outcome, Status
 
 logger = logging.getLogger(__name__)
+_NUM_READING_LOCKS = 251  # so many that two threads seldom wait for each other over two images
 
 
 class DatabaseCollection:
@@ -25,25 +28,47 @@ class DatabaseCollection:
         memory_limit: int,
         *,
         pruners: tuple[str, ...] = (),
-        on_read: Callable[[], None] = lambda: None,
+        threads: int = 1,
+        poll: Callable[[], None] = lambda: None,
     ) -> None:
+        """`poll` is called on this thread, now and then, while images are read."""
         self.path, self.images = database.path, database.images
         self.memory_limit = memory_limit
         self.unusable: dict[int, str] = {}  # image id: reason
         self.pruners = pruners
         self.is_mining = False
         self.demands: set[Demand] = set()
-        self._database, self._on_read = database, on_read
+        self.bytes_per_feature = 0.0  # the most that an image has taken
+        self._database, self._threads, self._poll, self._owner = (
+            database,
+            threads,
+            poll,
+            threading.get_ident(),
+        )
         self._derived: dict[Hashable, Any] = {}
-        self._cache = feature_cache(memory_limit)
+        self._cache, self._cache_lock = feature_cache(memory_limit), threading.Lock()
+        self._reading_locks = [threading.Lock() for _ in range(_NUM_READING_LOCKS)]
 
     def features(self, image_id: int) -> Features:
-        if (features := self._cache.get(image_id)) is None:
-            features = self._cache[image_id] = self._read(image_id)
+        with self._reading_locks[image_id % _NUM_READING_LOCKS]:
+            with self._cache_lock:
+                if (features := self._cache.get(image_id)) is not None:
+                    return features
+            features = self._read(image_id)
+            with self._cache_lock:
+                self._cache[image_id], size = features, footprint(features) - BYTES_PER_IMAGE
+                self.bytes_per_feature = max(self.bytes_per_feature, size / max(len(features), 1))
+        if threading.get_ident() == self._owner:
+            self._poll()
         return features
 
+    def on_threads(self, function: Callable[[Item], Derived], items: Iterable[Item]) -> Iterator[Derived]:
+        # Each running task keeps its images in memory, whatever the cache has dropped.
+        for result in parallel_map(function, items, int(np.clip(self.capacity // 4, 1, self._threads))):
+            self._poll()
+            yield result
+
     def _read(self, image_id: int) -> Features:
-        self._on_read()
         if image_id not in self.unusable:
             try:
                 return self._database.read_features(image_id)
@@ -54,7 +79,8 @@ class DatabaseCollection:
 
     def free_memory(self) -> None:
         """Now, and not at some later garbage collection: a mapper may follow in this process."""
-        self._cache.clear()
+        with self._cache_lock:
+            self._cache.clear()
         self._derived.clear()
 
     def fingerprint(self, image_id: int) -> bytes:
@@ -62,7 +88,8 @@ class DatabaseCollection:
 
     @property
     def capacity(self) -> int:
-        return int(self.memory_limit * len(self._cache) / self._cache.currsize) if self._cache else 2**31
+        with self._cache_lock:
+            return int(self.memory_limit * len(self._cache) / self._cache.currsize) if self._cache else 2**31
 
     def order_for_cache(self, pairs: np.ndarray) -> np.ndarray:
         return order_for_cache(pairs, self.capacity)

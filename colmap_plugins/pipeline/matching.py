@@ -1,33 +1,39 @@
 """The matching stage: schedule, prune, match, refine, verify, write."""
 
+import itertools
 import os
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from colmap_plugins.errors import DatabaseError
-from colmap_plugins.formats.database import Database, StoredPair
+from colmap_plugins.formats.database import Database
+from colmap_plugins.formats.database.rows import PairRows, encode_pairs
 from colmap_plugins.kernels.compiling import announcing_compilation
 from colmap_plugins.kernels.pairs import merge_components
+from colmap_plugins.machine import long_lived
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.pipeline.collection import DatabaseCollection
 from colmap_plugins.pipeline.pipeline import Cancelled, Pipeline
 from colmap_plugins.pipeline.planning import outcome_of, plan_pair
 from colmap_plugins.pipeline.plugins.checks import check_mask
 from colmap_plugins.pipeline.plugins.scheduling import Scheduler
-from colmap_plugins.pipeline.workers.dispatch import dispatch
-from colmap_plugins.pipeline.workers.memory import cache_limit
-from colmap_plugins.pipeline.workers.worker import Job, Worker
+from colmap_plugins.pipeline.workers.dispatch import Dispatcher
+from colmap_plugins.pipeline.workers.memory import cache_limit, order_for_cache
+from colmap_plugins.pipeline.workers.worker import UNTOUCHED, Finished, Job, Task, Worker
 from colmap_plugins.summaries import Summary
-from colmap_plugins.types import Demand, Outcome, Pair, PairResult, Status
+from colmap_plugins.types import Demand, Outcome, Status
 
-_COMMIT_SECONDS = 0.25  # a longer write would leave the workers without chunks
-_SLICE_PAIRS = 50_000  # of a batch, looked up and ordered at once
+if TYPE_CHECKING:
+    from colmap_plugins.pipeline.still_pairs import StillPairs
+
+_COMMIT_SECONDS = 0.1  # a longer write would leave the workers without tasks
+_SLICE_PAIRS = 120_000  # of a batch, looked up and planned at once
+_STATUSES = list(Status)
 
 
 def match(database: str | os.PathLike, **arguments: Any) -> Summary:
@@ -61,6 +67,20 @@ def match_database(pipeline: Pipeline, database: str | os.PathLike) -> Summary:
     return run.summary
 
 
+class _Outcomes(NamedTuple):
+    """Those of a batch, as columns."""
+
+    pairs: np.ndarray
+    statuses: np.ndarray  # places in _STATUSES
+    num_inliers: np.ndarray
+
+    def as_list(self) -> list[Outcome]:
+        statuses = map(_STATUSES.__getitem__, self.statuses.tolist())
+        rows = zip(*self.pairs.T.tolist(), statuses, self.num_inliers.tolist(), strict=True)
+        with long_lived():  # and without Outcome's own constructor: either would take as long as writing them
+            return list(map(tuple.__new__, itertools.repeat(Outcome), rows))
+
+
 class _Run:
     def __init__(self, database: Database, pipeline: Pipeline) -> None:
         self.database, self.pipeline, self.is_matching = database, pipeline, False
@@ -69,10 +89,11 @@ class _Run:
             database,
             cache_limit(self.options, sum(image.num_features for image in database.images.values())),
             pruners=tuple(pruner.plugin for pruner in self.hooks["prune_pairs"]),
-            on_read=self._poll,  # retrieval and pruning read images for a long time
+            threads=self.options.num_threads,
+            poll=self._poll,  # retrieval and pruning read images for a long time
         )
         self.summary = Summary(str(database.path), len(database.images), plugins=pipeline.users_plugins)
-        self.uncommitted: list[PairResult] = []
+        self.uncommitted: list[PairRows] = []
         self.last_commit = time.monotonic()
         # The built-in matcher needs descriptors; a user's may read the photos themselves.
         self.needs_descriptors = all(matcher.is_trusted for matcher in self.hooks["match_features"])
@@ -112,9 +133,8 @@ class _Run:
             self.progress = stack.enter_context(
                 self.pipeline.progress("Matching", scheduler.num_pairs, "pairs")
             )
-            self.executor = stack.enter_context(
-                closing(self.pipeline.executor(Worker(self.hooks, self.options)))
-            )
+            executor = stack.enter_context(closing(self.pipeline.executor(Worker(self.hooks, self.options))))
+            self.dispatcher = Dispatcher(executor, self.collection)
             stack.callback(self._commit)
             outcomes = None
             while (pairs := scheduler.next_batch(outcomes)) is not None:
@@ -122,88 +142,103 @@ class _Run:
                 self.hooks.notify("batch_finished", outcomes=list(outcomes), collection=self.collection)
 
     def _run_batch(self, pairs: np.ndarray) -> list[Outcome]:
-        outcomes: dict[Pair, Outcome] = {}
+        outcomes = _Outcomes(
+            pairs, np.full(len(pairs), _STATUSES.index(Status.PRUNED)), np.zeros(len(pairs), int)
+        )
         kept = self._prune(pairs)
         self.summary.num_pruned += len(pairs) - len(kept)
         # A mining budget counts the pairs that are matched.
         self._advance(0 if self.collection.is_mining else len(pairs) - len(kept))
         if self.options.dry_run:
             images = self.collection.images
-            self.summary.planned_pairs += [(images[a].name, images[b].name) for a, b in kept.tolist()]
-        kept = kept[self.collection.order_for_cache(kept)]
+            self.summary.planned_pairs += [(images[a].name, images[b].name) for a, b in pairs[kept].tolist()]
+        # A cluster's workers each get a stretch of the order, which should not need all images.
+        kept = kept[order_for_cache(pairs[kept], 0 if self.pipeline.client else self.collection.capacity)]
         for start in range(0, len(kept), _SLICE_PAIRS):
             self._run_pairs(kept[start : start + _SLICE_PAIRS], outcomes)
         self._commit()  # the next batch may repeat a pair
-        return [outcomes.get((a, b)) or Outcome(a, b, Status.PRUNED) for a, b in pairs.tolist()]
+        return outcomes.as_list()
 
     def _prune(self, pairs: np.ndarray) -> np.ndarray:
+        """The rows that stay."""
+        rows = np.arange(len(pairs))
         if self.options.skip_image_pairs_in_same_frame:
             frames = [[self.collection.images[i].frame_id for i in pair] for pair in pairs.tolist()]
-            pairs = pairs[np.array([first is None or first != second for first, second in frames], np.bool_)]
+            rows = np.flatnonzero([first is None or first != second for first, second in frames])
         for pruner in self.hooks["prune_pairs"]:
-            if len(pairs):
-                check = partial(check_mask, length=len(pairs))
-                keep = pruner.call(check, pairs=pairs, collection=self.collection, options=self.options)
-                pairs = pairs if keep is None else pairs[keep]
-        return pairs
+            if len(rows):
+                check = partial(check_mask, length=len(rows))
+                keep = pruner.call(check, pairs=pairs[rows], collection=self.collection, options=self.options)
+                rows = rows if keep is None else rows[keep]
+        return rows
 
-    def _run_pairs(self, pairs: np.ndarray, outcomes: dict[Pair, Outcome]) -> None:
-        stored = self.database.look_up(pairs)
-
-        def jobs() -> Iterator[Job]:
-            for pair in map(tuple, pairs.tolist()):
-                rows = stored.get(pair) or StoredPair(*pair)
-                plan = plan_pair(rows, self.database, self.collection, self.options, self.needs_descriptors)
+    def _run_pairs(self, rows: np.ndarray, outcomes: _Outcomes) -> None:
+        """Only the pairs that have rows in the database are planned one by one."""
+        stored, jobs = self.database.look_up(outcomes.pairs[rows]), {}
+        outcomes.statuses[rows], is_due = (
+            _STATUSES.index(Status.SKIPPED),
+            np.full(len(rows), not self.options.dry_run),
+        )
+        for at, pair in enumerate(map(tuple, outcomes.pairs[rows].tolist()) if stored else ()):
+            if own := stored.get(pair):
+                plan = plan_pair(own, self.database, self.collection, self.options, self.needs_descriptors)
+                is_due[at] = isinstance(plan, Job)
                 if isinstance(plan, Job):
-                    yield plan
-                    continue
-                self._settle(plan, outcomes)
+                    jobs[int(rows[at])], plan = plan, outcome_of(own, self.options)
+                outcomes.statuses[rows[at]], outcomes.num_inliers[rows[at]] = (
+                    _STATUSES.index(plan.status),
+                    plan.num_inliers,
+                )
+        self._settle(outcomes.statuses[rows[~is_due]])
+        due, is_observed = rows[is_due], bool(self.hooks["pair_verified"])
 
-        limit = self.collection.memory_limit
-        for results in dispatch(self.executor, jobs(), len(pairs), self.collection.features, limit):
-            for result in results:
-                if result.matches is None and result.geometry is None:  # no plugin could match it
-                    self._settle(
-                        outcome_of(stored.get(result[:2]) or StoredPair(*result[:2]), self.options), outcomes
-                    )
-            results = [self._decide(result) for result in results if result[:2] not in outcomes]
-            self.uncommitted += results
-            for result in results:
-                outcomes[result[:2]] = self._record(result)
-            self._advance(len(results))
+        def to_task(part: np.ndarray) -> Task:
+            own = {at: jobs[row] for at, row in enumerate(due[part].tolist()) if row in jobs} if jobs else {}
+            return Task(outcomes.pairs[due[part]], own, is_observed)
 
-    def _decide(self, result: PairResult) -> PairResult:
-        if result.geometry is None or result.geometry.if_overlay is None:
-            return result
+        for result in self.dispatcher.run(outcomes.pairs[due], to_task):
+            if result:
+                self._record(due[result[0]], result[1], outcomes)
+            self._advance(0)
+
+    def _record(self, rows: np.ndarray, finished: Finished, outcomes: _Outcomes) -> None:
+        num_inliers, observed = finished.num_inliers.copy(), [*finished.observed]
+        self.uncommitted.append(finished.rows)
+        for at, undecided in finished.undecided.items():
+            observed.append(result := self._still_pairs().decide(undecided))
+            self.uncommitted.append(encode_pairs([result]))
+            num_inliers[at] = result.geometry.num_linking_inliers if result.geometry else 0
+        is_matched = num_inliers != UNTOUCHED
+        matched, num_inliers = rows[is_matched], num_inliers[is_matched]
+        outcomes.statuses[matched], outcomes.num_inliers[matched] = (
+            _STATUSES.index(Status.MATCHED),
+            num_inliers,
+        )
+        self.summary.num_matched += len(matched)
+        self.summary.num_verified += int(np.count_nonzero(num_inliers))
+        self.summary.num_inliers += int(num_inliers.sum())
+        for image_id1, image_id2, matches, geometry in observed if self.hooks["pair_verified"] else ():
+            if geometry:
+                self.hooks.notify(
+                    "pair_verified",
+                    image1=self.collection.images[image_id1],
+                    image2=self.collection.images[image_id2],
+                    matches=self.database.read_matches(image_id1, image_id2) if matches is None else matches,
+                    geometry=geometry,
+                )
+        self._settle(outcomes.statuses[rows])
+
+    def _still_pairs(self) -> "StillPairs":
         from colmap_plugins.pipeline.still_pairs import StillPairs
 
         make = partial(StillPairs, self.database, self.collection, Worker(self.hooks, self.options))
-        return self.collection.derive(StillPairs, make).decide(
-            result, result.geometry, result.geometry.if_overlay
-        )
+        return self.collection.derive(StillPairs, make)
 
-    def _settle(self, outcome: Outcome, outcomes: dict[Pair, Outcome]) -> None:
-        """Count a pair that stays as it is."""
-        outcomes[outcome[:2]] = outcome
-        self.summary.num_stored += outcome.status == Status.STORED
-        self.summary.num_skipped += outcome.status == Status.SKIPPED
-        self._advance(1)
-
-    def _record(self, result: PairResult) -> Outcome:
-        image_id1, image_id2, matches, geometry = result
-        num_inliers = geometry.num_linking_inliers if geometry else 0
-        self.summary.num_matched += 1
-        self.summary.num_verified += num_inliers > 0
-        self.summary.num_inliers += num_inliers
-        if geometry and self.hooks["pair_verified"]:
-            self.hooks.notify(
-                "pair_verified",
-                image1=self.collection.images[image_id1],
-                image2=self.collection.images[image_id2],
-                matches=self.database.read_matches(image_id1, image_id2) if matches is None else matches,
-                geometry=geometry,
-            )
-        return Outcome(image_id1, image_id2, Status.MATCHED, num_inliers)
+    def _settle(self, statuses: np.ndarray) -> None:
+        counts = dict(zip(_STATUSES, np.bincount(statuses, minlength=len(_STATUSES)).tolist(), strict=True))
+        self.summary.num_stored += counts[Status.STORED]
+        self.summary.num_skipped += counts[Status.SKIPPED]
+        self._advance(len(statuses))
 
     def _advance(self, num_pairs: int) -> None:
         self.progress.advance(num_pairs)
@@ -218,7 +253,7 @@ class _Run:
     def _commit(self) -> None:
         if self.uncommitted:
             try:
-                self.database.write_pairs(self.uncommitted)
+                self.database.write_rows(self.uncommitted)
             except DatabaseError:
                 self.uncommitted = []  # trying again on the way out would wait for the same lock
                 raise
@@ -237,4 +272,6 @@ class _Run:
             groups.setdefault(label, []).append(image.name)
         self.summary.components = sorted((g for g in groups.values() if len(g) > 1), key=len, reverse=True)
         self.summary.isolated_images = [group[0] for group in groups.values() if len(group) == 1]
-        self.summary.unusable_images = {images[i].name: why for i, why in self.collection.unusable.items()}
+        self.summary.unusable_images = {
+            image.name: why for i, image in images.items() if (why := self.collection.unusable.get(i))
+        }

@@ -37,7 +37,7 @@ def plan_pair(
         return unchanged
     is_due = options.rematch or not (has_matches or num_inliers)
     if is_due and features1.can_match(features2):
-        return Job(image_id1, image_id2)
+        return Job()
     to_verify = None
     try:
         if options.verifies and stored.has_unverified_inliers:  # the user's program chose these
@@ -51,6 +51,4 @@ def plan_pair(
     if not asks_plugin and to_verify is None:
         return unchanged
     holds_imports = bool(num_matches or num_inliers)
-    return Job(
-        image_id1, image_id2, to_verify, asks_plugin, holds_imports, saves_stored=stored.has_only_inliers
-    )
+    return Job(to_verify, asks_plugin, holds_imports, saves_stored=stored.has_only_inliers)

@@ -28,9 +28,9 @@ class StillPairs:
         self._image_ids = [image_id for image_id, image in collection.images.items() if image.num_features]
         self._rows = {image_id: row for row, image_id in enumerate(self._image_ids)}
 
-    def decide(
-        self, result: PairResult, geometry: TwoViewGeometry, if_overlay: TwoViewGeometry
-    ) -> PairResult:
+    def decide(self, result: PairResult) -> PairResult:
+        if (geometry := result.geometry) is None or (if_overlay := geometry.if_overlay) is None:
+            return result
         both = [self._collection.features(image_id) for image_id in result[:2]]
         is_overlay = len(geometry.inlier_matches) < _DUPLICATE_SHARE * max(map(len, both)) and any(
             features.derive(self._backdrop).explains(matched)
@@ -69,10 +69,9 @@ class StillPairs:
             stored = None if both[0].can_match(both[1]) else self._database.read_matches(image_id1, image_id2)
         except DamagedPairError:
             return None
-        if not all(map(len, both)):
+        if not all(map(len, both)) or not (
+            result := self._worker.run_pair(*both, Job(stored, stored is None))
+        ):
             return None
-        *_, matches, geometry = self._worker.run_pair(
-            *both, Job(image_id1, image_id2, stored, stored is None)
-        )
-        matches = stored if matches is None else matches
-        return None if matches is None or geometry is None else (*both, matches, geometry)
+        matches = stored if result.matches is None else result.matches
+        return None if matches is None or result.geometry is None else (*both, matches, result.geometry)

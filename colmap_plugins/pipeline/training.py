@@ -31,4 +31,6 @@ def train_pruner(
         threadpool_limits(1),
         replacing(output, overwrite=overwrite) as scratch,
     ):
-        train_on_stored(DatabaseCollection(opened, cache_limit(options)), options).save(scratch)
+        train_on_stored(
+            DatabaseCollection(opened, cache_limit(options), threads=options.num_threads), options
+        ).save(scratch)

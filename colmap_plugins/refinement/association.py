@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from colmap_plugins.kernels import lanes, leaf, subroutine
+from colmap_plugins.kernels import lanes, large_subroutine, leaf
 from colmap_plugins.kernels.frames import FRAME_TOLERANCE, AgreementRule
 from colmap_plugins.kernels.lanes import NUM_LANES
 from colmap_plugins.refinement.neighbors import (
@@ -42,7 +42,7 @@ _MIN_CONFIRMING = 4  # three fix an affine map, and a fourth tests it
 _FIT_PIXELS, _FIT_SHARE_OF_DISTANCE = 1.5, 0.06
 
 
-@subroutine
+@large_subroutine
 def find_seeds(
     frames1: np.ndarray, frames2: np.ndarray, indices: np.ndarray, strict: np.ndarray, has_frames: bool
 ) -> np.ndarray:
@@ -69,7 +69,7 @@ def find_seeds(
     return seeds[:count]
 
 
-@subroutine
+@large_subroutine
 def link_to_seeds(
     frames1: np.ndarray,
     frames2: np.ndarray,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from colmap_plugins.kernels import lanes, leaf, subroutine
+from colmap_plugins.kernels import lanes, large_subroutine, leaf
 from colmap_plugins.kernels.frames import AgreementRule, describe_match, frame_agreement, offsets
 from colmap_plugins.kernels.lanes import NUM_LANES
 
@@ -26,7 +26,7 @@ def describe(frames1: np.ndarray, frames2: np.ndarray, indices: np.ndarray, m: i
     return describe_match(frames1, indices[m, 0], frames2, indices[m, 1])
 
 
-@subroutine
+@large_subroutine
 def arrange_anchors(
     frames1: np.ndarray, frames2: np.ndarray, indices: np.ndarray, members: np.ndarray
 ) -> tuple:

@@ -4,11 +4,13 @@ import numpy as np
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.hookspecs import hookimpl
+from colmap_plugins.kernels.chunks import Chunk, ChunkMatches
 from colmap_plugins.kernels.frame_trust import layout_of, trusted_layouts
 from colmap_plugins.kernels.frames import image_frames
 from colmap_plugins.kernels.pairs import first_occurrences
+from colmap_plugins.kernels.pinning import Pinned, pin
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.refinement.refiner import refine
+from colmap_plugins.refinement.refiner import refine_chunk
 from colmap_plugins.types import Collection, Demand, Features, Matches
 
 # Frames that keep under this share of the strict matches may be wrong. Right ones keep more than there were.
@@ -34,38 +36,62 @@ class Refiner:
     ) -> Matches | None:
         if options.refiner == "none":
             return None
-        frames1, has_frames1 = features1.derive(image_frames)
-        frames2, has_frames2 = features2.derive(image_frames)
-        has_frames = has_frames1 and has_frames2
-        if options.refiner == "rrwm" and not has_frames and len(matches.indices):
-            name = (features2 if has_frames1 else features1).image.name
-            raise InputError(
-                f"the keypoints of {name} have no scale and orientation, which rrwm needs; use rrwhm"
-            )
-        has_frames &= options.refiner != "rrwhm"
-        max_ratio = options.max_ratio or 0.0
-        refined = refine(frames1, frames2, matches, has_frames=has_frames, max_ratio=max_ratio)
-        num_strict = np.count_nonzero(matches.strict)
-        if options.refiner != "auto" or len(refined.indices) >= _DOUBTFUL_SHARE * num_strict:
+        return self.refine_matches_in(
+            Chunk.of_pair(features1, features2), ChunkMatches.join([matches]), options
+        ).of(0)
+
+    def refine_matches_in(self, chunk: Chunk, matches: ChunkMatches, options: MatchOptions) -> ChunkMatches:
+        if options.refiner == "none":
+            return matches
+        images, max_ratio = chunk.derive(_pin_frames), options.max_ratio or 0.0
+        framed = chunk.by_side(_has_frames)
+        if options.refiner == "rrwm":
+            for image in chunk.pairs[~framed & (matches.counts > 0)[:, None]].tolist():
+                name = chunk.features[image].image.name
+                raise InputError(
+                    f"the keypoints of {name} have no scale and orientation, which rrwm needs; use rrwhm"
+                )
+        has_frames = framed[:, 0] & framed[:, 1] & (options.refiner != "rrwhm")
+        refined, num_strict = refine_chunk(images, chunk.pairs, matches, has_frames, max_ratio)
+        is_doubtful = refined.counts < _DOUBTFUL_SHARE * num_strict
+        if options.refiner != "auto" or not is_doubtful.any():
             return refined
-        is_trusted = has_frames and {layout_of(features1), layout_of(features2)} <= self._trusted_layouts
-        if is_trusted and num_strict < _CLEAR_SHARE * max(len(features1), len(features2)):
-            return refined
-        if has_frames:
-            by_positions = refine(frames1, frames2, matches, has_frames=False, max_ratio=max_ratio)
-            refined = (
-                by_positions if len(by_positions.indices) > _DOUBTING_GAIN * len(refined.indices) else refined
-            )
-        if not is_trusted and len(refined.indices) < options.min_num_inliers <= num_strict / 2:
-            # Triangles miss a weak pair across a wide baseline. Epipolar geometry, held tight, may not.
-            return _distinct_unconfirmed(frames1, frames2, matches)
-        return refined
+
+        is_trusted = has_frames & chunk.by_side(self._is_trusted).all(axis=1)
+        is_doubtful &= ~is_trusted | (num_strict >= _CLEAR_SHARE * chunk.by_side(len).max(axis=1))
+        if len(rows := np.flatnonzero(is_doubtful & has_frames)):
+            by_positions = refine_chunk(
+                images, chunk.pairs[rows], matches.take(rows), ~has_frames[rows], max_ratio
+            )[0]
+            is_better = by_positions.counts > _DOUBTING_GAIN * refined.counts[rows]
+            refined = refined.replace(rows[is_better], by_positions.take(is_better))
+        # Triangles miss a weak pair across a wide baseline. Epipolar geometry, held tight, may not.
+        is_missed = (refined.counts < options.min_num_inliers) & (num_strict >= 2 * options.min_num_inliers)
+        rows = np.flatnonzero(is_doubtful & ~is_trusted & is_missed)
+        return refined.replace(
+            rows,
+            ChunkMatches.join(
+                _distinct_unconfirmed(*chunk.both(row), matches.of(row)) for row in rows.tolist()
+            ),
+        )
+
+    def _is_trusted(self, features: Features) -> bool:
+        return layout_of(features) in self._trusted_layouts
 
 
-def _distinct_unconfirmed(frames1: np.ndarray, frames2: np.ndarray, matches: Matches) -> Matches:
+def _has_frames(features: Features) -> bool:
+    return features.derive(image_frames)[1]
+
+
+def _pin_frames(features: Features) -> Pinned:
+    return pin(features.derive(image_frames)[0])
+
+
+def _distinct_unconfirmed(features1: Features, features2: Features, matches: Matches) -> Matches:
     """The best strict match at each place. Repeated keypoints would let chance link a pair."""
     matches = matches.select(matches.strict)
     matches = matches.select(np.argsort(-matches.scores, kind="stable"))
-    for side, frames in enumerate((frames1, frames2)):
-        matches = matches.select(first_occurrences(frames[matches.indices[:, side], :2].astype(np.int64)))
+    for side, features in enumerate((features1, features2)):
+        places = features.keypoints[matches.indices[:, side], :2].astype(np.int64)
+        matches = matches.select(first_occurrences(places))
     return matches._replace(strict=np.zeros_like(matches.strict))

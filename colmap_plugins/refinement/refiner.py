@@ -4,12 +4,16 @@ Of M candidates, K become the nodes of an association graph. The walk gives each
 one keypoint are settled by that, and what stays is what its neighbours vouch for.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from colmap_plugins.kernels import kernel, subroutine
+from colmap_plugins.kernels import kernel, large_subroutine, subroutine
+from colmap_plugins.kernels.chunks import ChunkMatches, append_matches, matches_between, room_for_matches
+from colmap_plugins.kernels.pinning import Pinned, arrays_of, as_table, pin
 from colmap_plugins.refinement.association import MIN_SEEDS, find_seeds, link_to_seeds
 from colmap_plugins.refinement.walk import keep_one_to_one, reweighted_walk
-from colmap_plugins.types import NO_MATCHES, Matches
+from colmap_plugins.types import Matches
 
 _ALPHA = 0.2  # the RRWM paper's share of the plain step in each jump
 _BETA = 10.0  # softer than the paper's 30, since one graph holds strong regions and weak ones
@@ -35,27 +39,60 @@ def refine(
     keypoints have frames, and RRWHM on their positions otherwise. Supported matches that pass a
     `max_ratio` are kept however many there are.
     """
-    if len(matches.indices) < MIN_SEEDS:
-        return NO_MATCHES
-    graph = _associate(frames1, frames2, matches.indices, matches.strict, has_frames)
-    if not len(graph[0]):
-        return NO_MATCHES
+    images, pairs = [pin(frames1), pin(frames2)], np.array([[0, 1]])
+    return refine_chunk(images, pairs, ChunkMatches.join([matches]), np.array([has_frames]), max_ratio)[0].of(
+        0
+    )
+
+
+def refine_chunk(
+    images: Sequence[Pinned],
+    pairs: np.ndarray,
+    matches: ChunkMatches,
+    has_frames: np.ndarray,
+    max_ratio: float,
+) -> tuple[ChunkMatches, np.ndarray]:
+    """`refine` for (K, 2) rows of pinned keypoints, and (K,) how many strict candidates each pair had."""
     passing_score = 1 / (1 + max_ratio**2)
-    return Matches(*_walk_and_choose(len(frames1), len(frames2), *matches, *graph, has_frames, passing_score))
+    *fields, num_strict = _refine(
+        as_table(images), pairs, matches[:3], matches.bounds, has_frames, passing_score
+    )
+    return ChunkMatches(*fields), num_strict
 
 
 @kernel
-def _associate(
-    frames1: np.ndarray, frames2: np.ndarray, indices: np.ndarray, strict: np.ndarray, has_frames: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The graph of `link_to_seeds`, which is empty if too few seeds agree."""
-    seeds = find_seeds(frames1, frames2, indices, strict, has_frames)
-    if len(seeds) < MIN_SEEDS:
-        return seeds[:0], np.empty(0, np.float32), seeds[:0], np.empty(0, np.float32)
-    return link_to_seeds(frames1, frames2, indices, strict, seeds, has_frames)
+def _refine(
+    table: tuple,
+    pairs: np.ndarray,
+    candidates: tuple,
+    given: np.ndarray,
+    has_frames: np.ndarray,
+    passing_score: float,
+) -> tuple:
+    bounds, num_strict = np.empty((len(pairs), 2), np.int64), np.zeros(len(pairs), np.int64)
+    size = np.intp(0)
+    held = room_for_matches(size)
+    for row in range(len(pairs)):
+        (frames1,), (frames2,) = arrays_of(table, pairs[row, 0]), arrays_of(table, pairs[row, 1])
+        indices, scores, strict = matches_between(candidates, given[row, 0], given[row, 1])
+        for m in range(len(strict)):
+            num_strict[row] += strict[m]
+        seeds, bounds[row, 0] = find_seeds(frames1, frames2, indices, strict, has_frames[row]), size
+        if len(seeds) >= MIN_SEEDS:
+            nodes, fits, links, weights = link_to_seeds(
+                frames1, frames2, indices, strict, seeds, has_frames[row]
+            )
+            kept = _walk_and_choose(
+                len(frames1), len(frames2), indices, scores, strict, nodes, fits, links, weights,
+                has_frames[row], passing_score,
+            )  # fmt: skip
+            held = append_matches(held, size, kept)
+            size += len(kept[1])
+        bounds[row, 1] = size
+    return *matches_between(held, np.intp(0), size), bounds, num_strict
 
 
-@kernel
+@large_subroutine
 def _walk_and_choose(
     num_features1: int,
     num_features2: int,
@@ -96,8 +133,7 @@ def _walk_and_choose(
     is_consistent = num_confirmed >= (_MIN_CONFIRMED_BY_EDGES if has_frames else _MIN_CONFIRMED_BY_TRIPLES)
 
     # Choose among the winners, the best first.
-    kept, size = np.empty((count, 2), np.uint32), 0
-    kept_scores, kept_strict = np.empty(count, np.float32), np.empty(count, np.bool_)
+    (kept, kept_scores, kept_strict), size = room_for_matches(count), 0
     for k in ranked:
         m = nodes[k]
         if not (is_consistent and has_won[k]):

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from colmap_plugins.errors import InputError
+from colmap_plugins.kernels.chunks import Chunk
 from colmap_plugins.kernels.hashing.hasher import TRAINING_SAMPLE, Hasher
 from colmap_plugins.kernels.pairs import ImageRows
+from colmap_plugins.kernels.pinning import Pinned
 from colmap_plugins.kernels.retrieval.index import RetrievalIndex
 from colmap_plugins.kernels.sampling import sample_descriptors
-from colmap_plugins.machine import parallel_map
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.similarity.model import PrunerModel
-from colmap_plugins.similarity.sketch import Sketch, compare_sketches, make_sketch
+from colmap_plugins.similarity.sketch import compare_sketches, make_sketch
 from colmap_plugins.types import Collection, DescriptorType, Features
 
 # Features in a sketch. Mining screens few pairs, in search of weak links, and can afford more.
 _SKETCH_SIZE, _MINING_SKETCH_SIZE = 2048, 4096
 _MAX_REJECTED, _MINING_MAX_REJECTED = 0.98, 0.96  # of failed pairs; weak links score like the best of them
-_PAIRS_PER_TASK = 64  # at most; enough to make the cost of a task small
+_PAIRS_PER_TASK = 256  # at most; enough to make the cost of a task small
 
 
 class PairDescriber:
@@ -54,26 +55,25 @@ class PairDescriber:
     def retrieval_scores(self, pairs: np.ndarray) -> np.ndarray:
         return self._signatures.of_pairs(self._rows.of(pairs))
 
-    def describe(self, pairs: np.ndarray) -> Iterable[np.ndarray]:
-        """The rows of (K, 2) image id pairs that it can describe, a few pairs at a time."""
-        rows = self._rows.of(pairs)
+    def describe(
+        self, pairs: np.ndarray, digest: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> Iterable[np.ndarray]:
+        """The rows of (K, 2) image id pairs that it can describe, or their `digest`, in parts."""
 
-        def compare(task: tuple[slice, dict[int, Features]]) -> np.ndarray:
-            part, features = task
-            sketches = {image_id: each.derive(self._sketch) for image_id, each in features.items()}
-            both = [(sketches[first], sketches[second]) for first, second in pairs[part].tolist()]
-            return compare_sketches(both, self._signatures.of_pairs(rows[part]))
+        def compare(part: np.ndarray) -> np.ndarray:
+            chunk = Chunk.load(part, self._collection.features)
+            return digest(
+                compare_sketches(chunk.derive(self._sketch), chunk.pairs, self.retrieval_scores(part))
+            )
 
-        # Waiting tasks keep their images in memory, whatever the cache has dropped.
-        size = int(np.clip(self._collection.capacity // (8 * self._threads), 1, _PAIRS_PER_TASK))
-        parts = (slice(start, start + size) for start in range(0, len(pairs), size))
-        tasks = (
-            (part, {i: self._collection.features(i) for i in set(pairs[part].ravel().tolist())})
-            for part in parts
+        # A task keeps its images in memory, and several for each thread let all finish together.
+        size = min(self._collection.capacity, len(pairs)) // (4 * self._threads)
+        size = int(np.clip(size, 1, _PAIRS_PER_TASK))
+        return self._collection.on_threads(
+            compare, (pairs[at : at + size] for at in range(0, len(pairs), size))
         )
-        return parallel_map(compare, tasks, self._threads)
 
-    def _sketch(self, features: Features) -> Sketch:
+    def _sketch(self, features: Features) -> Pinned:
         return make_sketch(features, self.hasher, self.sketch_size)
 
 

@@ -67,7 +67,7 @@ class Screening:
         order, scores = self._collection.order_for_cache(pairs), np.full(len(pairs), -np.inf)
         if not self._collection.is_mining:  # mining looks for just the links that retrieval misses
             order = order[self._describer.retrieval_scores(pairs[order]) >= model.min_retrieval_score]
-        scores[order] = np.concatenate([[], *map(model.score, self._describer.describe(pairs[order]))])
+        scores[order] = np.concatenate([[], *self._describer.describe(pairs[order], model.score)])
         return scores
 
     def _last_chances(self, nodes: np.ndarray, scores: np.ndarray) -> np.ndarray:

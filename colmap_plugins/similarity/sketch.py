@@ -1,6 +1,7 @@
 """Cheap correspondences between two images: their largest features, matched by hash codes alone."""
 
 import math
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from colmap_plugins.kernels import kernel, lanes, leaf, subroutine
 from colmap_plugins.kernels.frames import AgreementRule, describe_match, frame_agreement, keypoint_frames
 from colmap_plugins.kernels.hashing.hasher import Hasher
-from colmap_plugins.kernels.hashing.ranking import no_neighbors, rank_by_hamming
+from colmap_plugins.kernels.hashing.ranking import no_neighbors, rank_by_hamming, shared_key_bits
 from colmap_plugins.kernels.hashing.tentative import (
     count_from,
     describe_nearest,
@@ -18,6 +19,7 @@ from colmap_plugins.kernels.hashing.tentative import (
     keep_mutual,
 )
 from colmap_plugins.kernels.lanes import INDEX_BITS, INDEX_MASK, NUM_LANES
+from colmap_plugins.kernels.pinning import Pinned, arrays_of, as_table, pin
 from colmap_plugins.kernels.sampling import largest_features
 from colmap_plugins.types import Features
 
@@ -48,14 +50,6 @@ _MIN_SIZE = 3.0  # pixels, so that keypoints without a scale have a neighbourhoo
 _CLEAR_MARGIN = 10  # bits of 128; the two nearest codes of an unmatched feature are seldom so far apart
 
 
-class Sketch(NamedTuple):
-    planes: np.ndarray  # as in HashIndex
-    offsets: np.ndarray
-    keypoints: np.ndarray  # (N, 6) float32, with their frames
-    appearance: np.ndarray  # (N, APPEARANCE_LENGTH) uint8: the descriptor, pooled
-    key_bits: int
-
-
 class Correspondences(NamedTuple):
     """The forest's input for some image pairs. Pair p owns the rows offsets[p]:offsets[p + 1]."""
 
@@ -65,25 +59,35 @@ class Correspondences(NamedTuple):
     offsets: np.ndarray
 
 
-def make_sketch(features: Features, hasher: Hasher, size: int) -> Sketch:
+def make_sketch(features: Features, hasher: Hasher, size: int) -> Pinned:
+    """The `planes` and `offsets` of a `HashIndex`, (N, 6) keypoints, and their pooled descriptors."""
     assert features.descriptors is not None
     rows = largest_features(features.keypoints, size)
     index = hasher.index(features.descriptors[rows], max(size // _FEATURES_PER_TABLE, _MIN_TABLES))
-    pooled = index.descriptors.reshape(len(rows), APPEARANCE_LENGTH, -1)
-    return Sketch(
-        index.planes,
-        index.offsets,
-        keypoint_frames(features.keypoints[rows]),
-        (np.einsum("nak->na", pooled, dtype=np.uint16) // pooled.shape[2]).astype(np.uint8),
-        index.key_bits,
+    return pin(
+        index.planes, index.offsets, keypoint_frames(features.keypoints[rows]), _pool(index.descriptors)
     )
 
 
-def compare_sketches(pairs: list[tuple[Sketch, Sketch]], retrieval_scores: np.ndarray) -> np.ndarray:
+@kernel
+def _pool(descriptors: np.ndarray) -> np.ndarray:
+    pooled = np.empty((len(descriptors), APPEARANCE_LENGTH), np.uint8)
+    width = descriptors.shape[1] // APPEARANCE_LENGTH
+    for row in range(len(descriptors)):
+        for cell in range(APPEARANCE_LENGTH):
+            total = 0
+            for k in range(width):
+                total += descriptors[row, np.uint64(cell * width + k)]
+            pooled[row, cell] = np.uint32(total) // np.uint32(width)
+    return pooled
+
+
+def compare_sketches(
+    sketches: Sequence[Pinned], pairs: np.ndarray, retrieval_scores: np.ndarray
+) -> np.ndarray:
     """(P, _NUM_KEPT, 2 APPEARANCE_LENGTH + GEOMETRY_LENGTH) float32 rows; missing ones are zero."""
     rows = np.zeros((len(pairs), _NUM_KEPT, 2 * APPEARANCE_LENGTH + GEOMETRY_LENGTH), np.float32)
-    for pair, (first, second) in enumerate(pairs):
-        _compare(*first[:4], *second[:4], min(first.key_bits, second.key_bits), rows, pair)
+    _compare_chunk(as_table(sketches), pairs, rows)
     rows[:, :, 2 * APPEARANCE_LENGTH + Cue.RETRIEVAL_SCORE] = retrieval_scores[:, None]
     return rows
 
@@ -98,20 +102,19 @@ def as_correspondences(rows: np.ndarray) -> Correspondences:
 
 
 @kernel
-def _compare(
-    planes1: np.ndarray,
-    offsets1: np.ndarray,
-    keypoints1: np.ndarray,
-    appearance1: np.ndarray,
-    planes2: np.ndarray,
-    offsets2: np.ndarray,
-    keypoints2: np.ndarray,
-    appearance2: np.ndarray,
-    key_bits: int,
-    rows: np.ndarray,
-    pair: int,
-) -> None:
-    """Fill `rows[pair]` from the arrays of two sketches."""
+def _compare_chunk(table: tuple, pairs: np.ndarray, rows: np.ndarray) -> None:
+    for pair in range(len(pairs)):
+        _compare(arrays_of(table, pairs[pair, 0]), arrays_of(table, pairs[pair, 1]), rows, pair)
+
+
+@subroutine
+def _compare(sketch1: tuple, sketch2: tuple, rows: np.ndarray, pair: int) -> None:
+    """Fill `rows[pair]`."""
+    (planes1, offsets1, keypoints1, appearance1), (planes2, offsets2, keypoints2, appearance2) = (
+        sketch1,
+        sketch2,
+    )
+    key_bits = shared_key_bits(offsets1, offsets2)
     # Match by codes, and let the most distinct mutual matches vote for one another.
     nearest = no_neighbors(planes1)
     rank_by_hamming(nearest, (0, len(planes1)), planes1, offsets1, planes2, offsets2, key_bits, None)

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from colmap_plugins.kernels import leaf, subroutine
+from colmap_plugins.kernels import large_subroutine, leaf, subroutine
 
 FUNDAMENTAL, ESSENTIAL, HOMOGRAPHY = 0, 1, 2
 _TERMS = (0, 1, 3, 1, 2, 4, 3, 4, 5)  # the outer product of (x, y, 1), as places in (xx, xy, yy, x, y, 1)
@@ -106,7 +106,7 @@ def _determinant(models: np.ndarray, s: float, t: float) -> float:
     return total
 
 
-@subroutine
+@large_subroutine
 def refit(
     kind: int,
     model: np.ndarray,
@@ -161,7 +161,7 @@ def sampson_weights(
     return weights
 
 
-@subroutine
+@large_subroutine
 def normal_matrix(kind: int, points: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """(9, 9): the weighted sum of the outer products of the points' equations.
 
@@ -192,7 +192,7 @@ def normal_matrix(kind: int, points: np.ndarray, weights: np.ndarray) -> np.ndar
     return normal
 
 
-@subroutine
+@large_subroutine
 def least_eigenvector(matrix: np.ndarray, vector: np.ndarray) -> None:
     """Inverse iteration from `vector`, on a symmetric matrix's lower triangle, which is destroyed."""
     size = len(vector)
@@ -220,7 +220,7 @@ def least_eigenvector(matrix: np.ndarray, vector: np.ndarray) -> None:
             vector[i] /= math.sqrt(norm)
 
 
-@subroutine
+@large_subroutine
 def project(kind: int, model: np.ndarray, forbidden: np.ndarray) -> None:
     """Move a model to the nearest F or E, and write the directions that leave that manifold."""
     frames, gram = np.empty((2, 3, 3)), np.empty((3, 3))  # left and right frames; row 2 is the epipole
@@ -255,3 +255,35 @@ def project(kind: int, model: np.ndarray, forbidden: np.ndarray) -> None:
         model[j] = u0 * (p * v0 + q * v1) + u1 * (r * v0 + s * v1)
         forbidden[0, j] = frames[0, 2, j // 3] * frames[1, 2, j % 3]
         forbidden[1, j], forbidden[2, j] = u0 * v0 - turn * u1 * v1, u0 * v1 + turn * u1 * v0
+
+
+@large_subroutine
+def calibrate(pixels: np.ndarray, F: tuple, intrinsics: tuple, pixel: float) -> tuple:
+    """The points, the model and the squared errors of F's fit, in the image planes of two cameras.
+
+    `intrinsics` are each camera's fx, fy, cx, cy, and `pixel` is the length of one in those planes.
+    """
+    count, model = pixels.shape[1], np.zeros(9)
+    points, errors = np.empty((4, count), np.float32), np.empty(count, np.float32)
+    for row in range(4):
+        camera = intrinsics[row // 2]
+        centre, scale = np.float32(camera[2 + row % 2]), np.float32(1 / camera[row % 2])
+        for k in range(count):
+            points[row, k] = (pixels[row, k] - centre) * scale
+    for k in range(count):
+        errors[k] = F[1][k] * np.float32(pixel**2)
+    for j in range(9):
+        for k in range(9):
+            left, right = (
+                _calibration(intrinsics[1], k // 3, j // 3),
+                _calibration(intrinsics[0], k % 3, j % 3),
+            )
+            model[j] += left * F[0][k // 3, k % 3] * right
+    return points, model, errors
+
+
+@leaf
+def _calibration(camera: tuple, row: int, column: int) -> float:
+    if row == 2:
+        return 1.0 * (column == 2)
+    return camera[2 + row] if column == 2 else camera[row] * (row == column)

@@ -12,7 +12,7 @@ import numpy as np
 
 from colmap_plugins.kernels import kernel
 from colmap_plugins.types import Features, TwoViewGeometry
-from colmap_plugins.verification.overlays import EXACT_PIXELS, find_fixed
+from colmap_plugins.verification.overlays import EXACT_PIXELS, find_fixed, matched_points
 
 _MIN_WITNESS_MATCHES = 15  # of either kind; as many as link a pair
 _MIN_RIGID_SHARE = 0.5  # of the matches that move; waves and chance agree with no one geometry
@@ -32,17 +32,13 @@ def as_witness(
     features1: Features, features2: Features, matches: np.ndarray, geometry: TwoViewGeometry
 ) -> Witness | None:
     """For a pair's (M, 2) matches and their geometry; None unless it shows both an overlay and a motion."""
-
-    def pixels(indices: np.ndarray) -> np.ndarray:
-        return np.c_[features1.keypoints[indices[:, 0], :2], features2.keypoints[indices[:, 1], :2]]
-
     moving = geometry.if_overlay or geometry
-    is_fixed = find_fixed(features1, features2, np.ascontiguousarray(pixels(matches).T))
+    is_fixed = find_fixed(features1, features2, matched_points(features1, features2, matches))
     if is_fixed is None or min(is_fixed.sum(), moving.num_linking_inliers) < _MIN_WITNESS_MATCHES:
         return None
     if moving.num_linking_inliers < _MIN_RIGID_SHARE * np.count_nonzero(~is_fixed):
         return None
-    stage = pixels(moving.inlier_matches).reshape(-1, 2)
+    stage = matched_points(features1, features2, moving.inlier_matches).T.reshape(-1, 2)
     return Witness(
         features1.keypoints[matches[is_fixed, 0], :2],
         stage[np.linspace(0, len(stage) - 1, _STAGE_POINTS, dtype=int)],

@@ -8,10 +8,11 @@ import math
 
 import numpy as np
 
-from colmap_plugins.kernels import kernel, leaf, subroutine
+from colmap_plugins.kernels import large_subroutine, leaf, subroutine
 from colmap_plugins.verification.algebra import (
     ESSENTIAL,
     FUNDAMENTAL,
+    calibrate,
     least_eigenvector,
     normal_matrix,
     project,
@@ -28,38 +29,24 @@ _MAX_STEP = 0.3  # of the focal length's logarithm, beyond which the linearisati
 _MIN_SKEW, _MIN_ASYMMETRY = 0.05, 0.05
 
 
-@kernel
+@large_subroutine
 def fit_focal_length(
-    pixels: np.ndarray, F: np.ndarray, errors: np.ndarray, max_error: float, intrinsics: tuple, is_free: tuple
+    pixels: np.ndarray, F: tuple, max_error: float, intrinsics: tuple, is_free: tuple
 ) -> tuple[np.ndarray, float, int]:
     """E, the factor on the free focal lengths, and E's inliers, of which it has none if any factor fits.
 
     Args:
         pixels: (4, M) float32 rows x1, y1, x2, y2.
-        errors: (M,) their squared errors under F.
+        F: Their fit of a fundamental matrix.
         intrinsics: fx, fy, cx, cy of each camera. A free focal length is given as the image's longer side.
         is_free: For each camera, 1 if its focal length is sought and 0 if it is known.
     """
     count, pixel = pixels.shape[1], 2 / (intrinsics[0][0] + intrinsics[1][0])
-    points, scaled_errors = np.empty((4, count), np.float32), np.empty(count, np.float32)
-    for row in range(4):
-        camera = intrinsics[row // 2]
-        centre, scale = np.float32(camera[2 + row % 2]), np.float32(1 / camera[row % 2])
-        for k in range(count):
-            points[row, k] = (pixels[row, k] - centre) * scale
-    for k in range(count):
-        scaled_errors[k] = errors[k] * np.float32(pixel**2)
+    points, G, scaled_errors = calibrate(pixels, F, intrinsics, pixel)
     # The model G acts on (x, y, 1). The rays are (x, y, factor), so G = E * factor ** powers.
-    G, E, powers = np.empty(9), np.empty(9), np.empty(9, np.intp)
+    E, powers = np.empty(9), np.empty(9, np.intp)
     for j in range(9):
         powers[j] = is_free[0] * (j % 3 == 2) + is_free[1] * (j // 3 == 2)
-        G[j] = 0
-        for k in range(9):
-            G[j] += (
-                _calibration(intrinsics[1], k // 3, j // 3)
-                * F[k // 3, k % 3]
-                * _calibration(intrinsics[0], k % 3, j % 3)
-            )
     _rescale(G, powers, 1.0, G)
     limit = (max_error * pixel) ** 2
     weights = sampson_weights(np.intp(FUNDAMENTAL), G, points, count, scaled_errors, limit, limit / 16)
@@ -72,13 +59,6 @@ def fit_focal_length(
         for k in range(count):
             num_inliers += scaled_errors[k] <= limit
     return E.reshape(3, 3), factor, num_inliers
-
-
-@leaf
-def _calibration(camera: tuple, row: int, column: int) -> float:
-    if row == 2:
-        return 1.0 * (column == 2)
-    return camera[2 + row] if column == 2 else camera[row] * (row == column)
 
 
 @leaf

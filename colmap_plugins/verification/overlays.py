@@ -1,12 +1,10 @@
 """Matches that are fixed in the frame: watermarks, timestamps, the vehicle, a turntable's backdrop."""
 
-import functools
-import itertools
 import math
 
 import numpy as np
 
-from colmap_plugins.kernels import kernel
+from colmap_plugins.kernels import kernel, subroutine
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.types import Features
 
@@ -27,9 +25,16 @@ def find_fixed(features1: Features, features2: Features, points: np.ndarray) -> 
     piles them up at zero.
     """
     camera1, camera2 = features1.image.camera, features2.image.camera
-    shifts = _anchor_shifts(camera2.width - camera1.width, camera2.height - camera1.height)
-    is_near, num_near, num_exact = _near_shifts(points, shifts)
-    return is_near if num_exact >= _MIN_OVERLAY_MATCHES and 2 * num_exact > num_near else None
+    is_fixed = np.empty(points.shape[1], np.bool_)
+    growth = float(camera2.width - camera1.width), float(camera2.height - camera1.height)
+    return is_fixed if _mark_fixed(points, growth, is_fixed) else None
+
+
+def matched_points(features1: Features, features2: Features, indices: np.ndarray) -> np.ndarray:
+    """(4, M) float32 rows x1, y1, x2, y2."""
+    return np.ascontiguousarray(
+        np.hstack([features1.keypoints[indices[:, 0], :2], features2.keypoints[indices[:, 1], :2]]).T
+    )
 
 
 def may_be_scene(features: Features, fixed_points: np.ndarray) -> bool:
@@ -61,49 +66,37 @@ def _covers_image(features: Features, fixed_points: np.ndarray) -> bool:
     return bool(still[everything > 0].mean() > _MIN_STILL_SHARE_OF_IMAGE)
 
 
-def is_watermark(
-    features1: Features, features2: Features, points: np.ndarray, is_inlier: np.ndarray, options: MatchOptions
-) -> bool:
-    """COLMAP's test: most inliers lie in both images' borders, and move by one translation."""
-    sizes = [
-        float(size) for f in (features1, features2) for size in (f.image.camera.width, f.image.camera.height)
-    ]
-    if _border_share(points, is_inlier, tuple(sizes), options.watermark_border_size) < (
-        options.watermark_min_inlier_ratio
-    ):
-        return False
-    motion = points[2:, is_inlier] - points[:2, is_inlier]
+def moves_as_one(points: np.ndarray, options: MatchOptions) -> bool:
+    """Of (4, M) inliers. If their `border_share` is high too, COLMAP takes them for a watermark."""
+    motion = points[2:] - points[:2]
     deviation = np.hypot(*(motion - np.median(motion, axis=1, keepdims=True)))
     return bool(
         np.mean(deviation <= options.watermark_detection_max_error) >= options.watermark_min_inlier_ratio
     )
 
 
-@functools.lru_cache(maxsize=256)
-def _anchor_shifts(extra_width: int, extra_height: int) -> np.ndarray:
-    """How far an overlay moves between two sizes of image, if held to a corner, an edge or the centre."""
-    steps = ({0, extra / 2, extra} for extra in (extra_width, extra_height))
-    return np.array(list(itertools.product(*steps)), np.float32)
-
-
 @kernel
-def _near_shifts(points: np.ndarray, shifts: np.ndarray) -> tuple[np.ndarray, int, int]:
-    is_near = np.empty(points.shape[1], np.bool_)
+def _mark_fixed(points: np.ndarray, growth: tuple, is_near: np.ndarray) -> bool:
+    return mark_fixed(points, growth, is_near)
+
+
+@subroutine
+def mark_fixed(points: np.ndarray, growth: tuple, is_near: np.ndarray) -> bool:
+    """`find_fixed` for kernels. `growth` is how much wider and taller image 2 is."""
     num_near, num_exact = 0, 0
     for k in range(len(is_near)):
-        least = np.float32(1e30)
-        for shift in range(len(shifts)):
-            dx = points[2, k] - points[0, k] - shifts[shift, 0]
-            dy = points[3, k] - points[1, k] - shifts[shift, 1]
-            least = min(least, dx * dx + dy * dy)
-        is_near[k] = least < _NEAR_PIXELS**2
+        moved = np.float32(0)
+        for axis in range(2):  # an overlay is held to either edge, or to the centre
+            step, extra = points[2 + axis, k] - points[axis, k], np.float32(growth[axis])
+            moved += min(abs(step), abs(step - extra), abs(step - extra * np.float32(0.5))) ** 2
+        is_near[k] = moved < _NEAR_PIXELS**2
         num_near += is_near[k]
-        num_exact += int(least < EXACT_PIXELS**2)
-    return is_near, num_near, num_exact
+        num_exact += int(moved < EXACT_PIXELS**2)
+    return num_exact >= _MIN_OVERLAY_MATCHES and 2 * num_exact > num_near
 
 
-@kernel
-def _border_share(points: np.ndarray, is_inlier: np.ndarray, sizes: tuple, border_size: float) -> float:
+@subroutine
+def border_share(points: np.ndarray, is_inlier: np.ndarray, sizes: tuple, border_size: float) -> float:
     width1, height1, width2, height2 = sizes
     border1, border2 = border_size * math.hypot(width1, height1), border_size * math.hypot(width2, height2)
     in_border = total = 0

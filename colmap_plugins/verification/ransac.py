@@ -2,19 +2,21 @@
 
 pycolmap's and OpenCV's estimators take several times as long as matching a pair does here. Constants are
 passed through `np.intp`, since Numba would compile a subroutine again for each literal.
+
+A fit is a tuple: the (3, 3) float64 model, its (M,) float32 squared errors, and its number of inliers.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from colmap_plugins.kernels import kernel, subroutine
+from colmap_plugins.kernels import large_subroutine, subroutine
 from colmap_plugins.kernels.sampling import random_below
 from colmap_plugins.verification.algebra import (
     ESSENTIAL,
     FUNDAMENTAL,
     HOMOGRAPHY,
+    calibrate,
     refit,
     solve_minimal,
     squared_errors,
@@ -27,13 +29,7 @@ _TRIALS_MULTIPLIER = 2.0  # a sample of inliers is not yet a good model, since t
 _PARALLAX_TRIALS = 40  # each needs two matches off the plane, which may be a minority
 
 
-class Fit(NamedTuple):
-    model: np.ndarray  # (3, 3) float64
-    errors: np.ndarray  # (M,) float32 squared errors, in the units of the points
-    num_inliers: int
-
-
-@kernel
+@large_subroutine
 def fit_fundamental_and_homography(
     points: np.ndarray,
     is_drawn: np.ndarray,
@@ -44,10 +40,10 @@ def fit_fundamental_and_homography(
     planar_ratio: float,
     seed: int,
 ) -> tuple:
-    """The fields of two `Fit`s, F's and H's, for (4, M) float32 points.
+    """The fits of F and H, for (4, M) float32 points.
 
-    Hypotheses come from the points in `is_drawn`, at least 7. H is sought only as hard as it takes to find
-    one with `planar_ratio` of F's inliers.
+    Hypotheses come from the points in `is_drawn`, at least 7, or from all if that is empty. H is sought only
+    as hard as it takes to find one with `planar_ratio` of F's inliers.
     """
     count = points.shape[1]
     state = np.empty(1, np.uint64)
@@ -58,7 +54,7 @@ def fit_fundamental_and_homography(
     sample = np.empty((4, count), np.float32)
     errors_F, errors_H = np.empty(count, np.float32), np.empty(count, np.float32)
     for k in range(count):
-        errors_F[k] = 0 if is_drawn[k] else np.inf
+        errors_F[k] = 0 if not len(is_drawn) or is_drawn[k] else np.inf
     F, H = np.zeros(9), np.zeros(9)
 
     size = _shuffled_subset(scaled, errors_F, -1.0, limit, state, sample)
@@ -80,14 +76,17 @@ def fit_fundamental_and_homography(
     )
 
 
-@kernel
-def fit_essential(points: np.ndarray, start: np.ndarray, start_errors: np.ndarray, max_error: float) -> tuple:
-    """The fields of a `Fit` for calibrated (4, M) points, from a 3 x 3 epipolar matrix and its errors."""
-    model, errors = start.copy().reshape(9), start_errors.copy()
-    count, limit = points.shape[1], max_error**2
-    for _ in range(2):  # on the first model's inliers, which its nearest E may miss by far
-        refit(np.intp(ESSENTIAL), model, points, count, start_errors, limit, limit / 16)
+@large_subroutine
+def fit_essential(pixels: np.ndarray, F: tuple, max_error: float, intrinsics: tuple) -> tuple:
+    """The fit of E, with its errors in pixels, from that of F. `intrinsics` are as for `calibrate`."""
+    pixel = 1 / (intrinsics[0][0] + intrinsics[0][1]) + 1 / (intrinsics[1][0] + intrinsics[1][1])
+    points, model, errors = calibrate(pixels, F, intrinsics, pixel)
+    count, limit = points.shape[1], (max_error * pixel) ** 2
+    for _ in range(2):  # on F's inliers, which its nearest E may miss by far
+        refit(np.intp(ESSENTIAL), model, points, count, errors, limit, limit / 16)
     num_inliers = _polish(np.intp(ESSENTIAL), model, points, count, limit, np.intp(2), errors)
+    for k in range(count):
+        errors[k] *= np.float32(1 / pixel**2)
     return model.reshape(3, 3), errors, num_inliers
 
 
@@ -111,7 +110,7 @@ def _normalize(points: np.ndarray, frame: np.ndarray) -> np.ndarray:
     return scaled
 
 
-@subroutine
+@large_subroutine
 def _denormalize(kind: int, model: np.ndarray, frame: np.ndarray, errors: np.ndarray) -> np.ndarray:
     scale, result = frame[4], np.empty((3, 3))
     for i in range(3):
@@ -129,7 +128,7 @@ def _denormalize(kind: int, model: np.ndarray, frame: np.ndarray, errors: np.nda
     return result
 
 
-@subroutine
+@large_subroutine
 def _shuffled_subset(
     points: np.ndarray, errors: np.ndarray, above: float, up_to: float, state: np.ndarray, subset: np.ndarray
 ) -> int:
@@ -159,7 +158,7 @@ def _score(
     return total / limit, int(num_inliers)  # type: ignore[return-value]
 
 
-@subroutine
+@large_subroutine
 def _polish(
     kind: int, model: np.ndarray, points: np.ndarray, count: int, limit: float, steps: int, errors: np.ndarray
 ) -> int:
@@ -178,7 +177,7 @@ def _trials_needed(inlier_ratio: float, sample_size: int, confidence: float) -> 
     return _TRIALS_MULTIPLIER * math.log(max(1 - confidence, 1e-300)) / math.log(1 - chance)
 
 
-@subroutine
+@large_subroutine
 def _ransac(
     kind: int,
     points: np.ndarray,
@@ -229,7 +228,7 @@ def _ransac(
                 score, num_inliers = _score(kind, model, points, scored, limit, errors)
 
 
-@subroutine
+@large_subroutine
 def _plane_and_parallax(
     H: np.ndarray, points: np.ndarray, count: int, limit: float, state: np.ndarray, F: np.ndarray
 ) -> bool:

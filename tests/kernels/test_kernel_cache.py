@@ -118,7 +118,7 @@ def test_rehearsals_compile_the_slow_kernels_just_as_matching_calls_them(databas
         return set(subprocess.check_output(words, text=True).splitlines())
 
     rehearsed = kernels("verify", "refine", "match")
-    slow = {"_match", "_associate", "_walk_and_choose", "fit_fundamental_and_homography"}
+    slow = {"_match", "_refine", "estimate_chunk"}
     assert rehearsed <= kernels() and slow <= {line.partition("(")[0] for line in rehearsed}
 
 

@@ -14,6 +14,7 @@ import colmap_plugins as cp
 from colmap_plugins.options import parse_size
 
 import synthetic
+from helpers import plugin
 from synthetic import pair_tables, query
 
 
@@ -51,8 +52,9 @@ def test_tables_do_not_depend_on_threads_order_memory_or_interruption(tmp_path):
     cp.match(paths[1], threads=4)
     cp.match(paths[2], pairs=shuffled)
     cp.match(paths[3], memory="1MiB")
-    polls = itertools.count()
-    first = cp.match(paths[4], threads=1, is_cancelled=lambda: next(polls) > 11)
+    heard = []
+    listener = plugin(pair_verified=lambda geometry: heard.append(geometry))
+    first = cp.match(paths[4], threads=1, plugins=[listener], is_cancelled=lambda: len(heard) > 2)
     assert first.cancelled and 0 < first.num_matched < 45
     assert cp.match(paths[4]).num_stored == first.num_matched
     assert all(pair_tables(path) == pair_tables(paths[0]) for path in paths[1:])

@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ _CAUSES = {
     sqlite3.SQLITE_NOTADB: "is not a COLMAP database",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened",
 }
+_MAX_LINES = 4  # threads that use the file at once; reading is a small part of any job
 
 
 def sqlite_uri(path: PurePath, parameter: str) -> str:
@@ -32,8 +34,33 @@ def sqlite_uri(path: PurePath, parameter: str) -> str:
     return f"file:{quote(os.fsencode(path), safe='')}?{parameter}"
 
 
+class _Line:
+    """One session, here or in a child process, which opens on first use. Its user holds the lock."""
+
+    def __init__(self, settings: tuple[str, bool], needs_child: bool) -> None:
+        self.lock, self._settings = threading.Lock(), settings
+        self._child = Child(Session, *settings, is_bare=True) if needs_child else None
+        self._session: Session | None = None
+        self._was_used = False
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        self._was_used = True
+        if self._child:
+            return self._child.call(method, *arguments)
+        self._session = self._session or Session(*self._settings)
+        return getattr(self._session, method)(*arguments)
+
+    def close(self) -> None:
+        if self._child and self._was_used:
+            with suppress(sqlite3.Error, ChildDied):  # it never opened
+                self._child.call("close")
+            self._child.close()
+        elif self._session:
+            self._session.close()
+
+
 class Connection:
-    """A connection whose errors are `DatabaseError`s that name the file. It never creates the file.
+    """A connection for any thread, whose `DatabaseError`s name the file. It never creates the file.
 
     pycolmap has its own copy of SQLite, and two copies in one process cannot see each other's locks
     (sqlite.org/howtocorrupt.html, 2.2.1). So the connection lives in a child process if pycolmap may have
@@ -53,13 +80,9 @@ class Connection:
             raise DatabaseError(f"{path} is read-only, or its folder is")
         # Only a writable connection removes the -wal and -shm files that reading creates, and only an
         # immutable one reads without them.
-        self._settings = (
-            sqlite_uri(real, "mode=rw" if writable else "mode=ro" if has_log else "immutable=1"),
-            write,
-        )
+        uri = sqlite_uri(real, "mode=rw" if writable else "mode=ro" if has_log else "immutable=1")
         needs_child = is_shared or ("pycolmap" in sys.modules and (write or has_log))
-        self._child = Child(Session, *self._settings, is_bare=True) if needs_child else None
-        self._session: Session | None = None
+        self._lines, self._is_closed = [_Line((uri, write), needs_child) for _ in range(_MAX_LINES)], False
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[tuple]:
         """Run one statement and return its rows."""
@@ -89,22 +112,21 @@ class Connection:
 
     def close(self) -> None:
         """The last connection to close folds the write-ahead log into the file, and deletes it."""
-        if self._child:
-            with suppress(sqlite3.Error, ChildDied):  # it never opened
-                self._child.call("close")
-            self._child.close()
-        elif self._session:
-            self._session.close()
+        self._is_closed = True
+        for line in self._lines:
+            with line.lock:
+                line.close()
 
     def _call(self, method: str, *arguments: Any) -> Any:
         """Waits out a short lock."""
         deadline = time.monotonic() + self._lock_timeout
         while True:
             try:
-                if self._child:
-                    return self._child.call(method, *arguments)
-                self._session = self._session or Session(*self._settings)
-                return getattr(self._session, method)(*arguments)
+                free = [line for line in self._lines if not line.lock.locked()]
+                with (line := free[0] if free else self._lines[threading.get_native_id() % _MAX_LINES]).lock:
+                    if self._is_closed:
+                        raise DatabaseError(f"{self.path} is closed")
+                    return line.call(method, *arguments)
             except (sqlite3.Error, ChildDied) as error:
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # the high bits only refine the cause
                 if code != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:

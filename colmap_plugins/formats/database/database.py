@@ -14,6 +14,7 @@ from colmap_plugins.errors import DamagedPairError, DatabaseError, UnusableImage
 from colmap_plugins.formats.database import blobs
 from colmap_plugins.formats.database.connection import Connection
 from colmap_plugins.formats.database.images import Rig, read_images, read_rigs
+from colmap_plugins.formats.database.rows import PairRows, encode_pairs, to_statements
 from colmap_plugins.types import (
     GEOMETRY_CAMERAS,
     GEOMETRY_SHAPES,
@@ -78,7 +79,7 @@ class StoredPair(NamedTuple):
 
 
 class Database:
-    """An existing COLMAP database, for use on one thread. Pairs put the smaller image id first."""
+    """An existing COLMAP database, which any thread may use. Pairs put the smaller image id first."""
 
     def __init__(
         self,
@@ -228,38 +229,11 @@ class Database:
 
     def write_pairs(self, results: Sequence[PairResult]) -> None:
         """Insert or replace the rows of these pairs, in one transaction."""
-        matches, geometries, outdated = [], [], []
-        for result in results:
-            key = blobs.pair_id(result.image_id1, result.image_id2)
-            if result.matches is not None:
-                matches.append((key, len(result.matches), blobs.encode(result.matches, "<u4")))
-            if (geometry := result.geometry) is not None:
-                inliers = geometry.inlier_matches
-                matrices = [blobs.encode(getattr(geometry, name), "<f8") for name in self._geometry_columns]
-                cameras = [blobs.encode_camera(getattr(geometry, name)) for name in self._camera_columns]
-                geometries.append(
-                    (
-                        key,
-                        len(inliers),
-                        blobs.encode(inliers, "<u4"),
-                        int(geometry.config),
-                        *matrices,
-                        *cameras,
-                    )
-                )
-            elif result.matches is not None:  # an old geometry would not describe the new matches
-                outdated.append((key,))
-        columns = ["config", *self._geometry_columns, *self._camera_columns]
-        self.connection.transact(
-            ("DELETE FROM two_view_geometries WHERE pair_id = ?", outdated),
-            ("INSERT OR REPLACE INTO matches (pair_id, rows, cols, data) VALUES (?, ?, 2, ?)", matches),
-            (
-                "INSERT OR REPLACE INTO two_view_geometries "
-                f"(pair_id, rows, cols, data, {', '.join(columns)}) "
-                f"VALUES (?, ?, 2, ?{', ?' * len(columns)})",
-                geometries,
-            ),
-        )
+        self.write_rows([encode_pairs(results)])
+
+    def write_rows(self, parts: Sequence[PairRows]) -> None:
+        """`write_pairs` for distinct pairs that are encoded already."""
+        self.connection.transact(*to_statements(parts, self.layout["two_view_geometries"]))
 
     def mark_lookalikes(self, pairs: Iterable[Pair]) -> None:
         """Tell these pairs' empty geometries from failed ones, until they are written again."""

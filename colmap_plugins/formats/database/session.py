@@ -13,7 +13,9 @@ _LOCK_SPELL_SECONDS = 0.2
 class Session:
     def __init__(self, uri: str, write: bool) -> None:
         self._uri = uri
-        self._sqlite = sqlite3.connect(uri, uri=True, timeout=_LOCK_SPELL_SECONDS, isolation_level=None)
+        self._sqlite = sqlite3.connect(
+            uri, uri=True, timeout=_LOCK_SPELL_SECONDS, isolation_level=None, check_same_thread=False
+        )
         try:
             if not write:
                 self.query("PRAGMA query_only = ON")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +78,7 @@ class Hasher:
         if values.shape[1] != len(self.projection):
             raise InputError(f"descriptors have {values.shape[1]} columns, not {len(self.projection)}")
         key_bits = min((len(values) // BUCKET_SIZE).bit_length(), KEY_BITS)
-        unit, projection, mean = BYTE_NORM, self.projection, self.projected_mean
+        unit, (projection, mean, key_planes) = BYTE_NORM, self._for_kernel
         if values.dtype != np.uint8:
             unit = self.float_scale
             values = np.clip(values * unit + 128.5, 0, 255).astype(np.uint8)
@@ -86,18 +87,19 @@ class Hasher:
             values = np.pad(values, ((0, 0), (0, padding)))
         values = np.ascontiguousarray(values).view()
         values.flags.writeable = False  # kernels are compiled once per kind of array
+        key_planes = key_planes[:, :num_tables].reshape(_KEY_COMPONENTS, -1).copy()
+        planes, offsets = build_tables(values, projection, mean, key_planes, key_bits)
+        return HashIndex(values, planes, offsets, key_bits, unit)
+
+    @cached_property
+    def _for_kernel(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The projection, its mean and the keys' hyperplanes, padded to whole vectors."""
         missing = _KEY_COMPONENTS - len(self.key_hyperplanes)  # in descriptors shorter than that
         key_planes = np.zeros((_KEY_COMPONENTS, NUM_TABLES, NUM_LANES), np.float32)
         by_table = self.key_hyperplanes.reshape(-1, KEY_BITS, NUM_TABLES).transpose(0, 2, 1)
         key_planes[: len(by_table), :, -KEY_BITS:] = by_table[:, :, ::-1]
-        planes, offsets = build_tables(
-            values,
-            np.ascontiguousarray(np.pad(projection, ((0, 0), (0, missing)))),
-            np.pad(mean, (0, missing)),
-            key_planes[:, :num_tables].reshape(_KEY_COMPONENTS, -1).copy(),
-            key_bits,
-        )
-        return HashIndex(values, planes, offsets, key_bits, unit)
+        projection = np.ascontiguousarray(np.pad(self.projection, ((0, 0), (0, missing))))
+        return projection, np.pad(self.projected_mean, (0, missing)), key_planes
 
 
 def principal_components(

@@ -21,6 +21,11 @@ def no_neighbors(planes1: np.ndarray) -> np.ndarray:
     return nearest
 
 
+@leaf
+def shared_key_bits(offsets1: np.ndarray, offsets2: np.ndarray) -> int:
+    return lanes.lowest_bit(min(offsets1.shape[1], offsets2.shape[1]) - 1)
+
+
 @subroutine
 def rank_by_hamming(
     nearest: np.ndarray,
@@ -76,6 +81,26 @@ def rank_by_hamming(
                     packed = lanes.unless_equal(packed, held)
                     lanes.store(nearest, rank * stride + at, lanes.minimum(held, packed))
                     packed = lanes.maximum(held, packed)
+
+
+@subroutine
+def rank_all(nearest: np.ndarray, planes1: np.ndarray, planes2: np.ndarray) -> None:
+    """Fill `nearest` with the nearest of all codes, for images so small that buckets would save nothing."""
+    stride, scratch = planes1.shape[2], np.empty(NUM_LANES, np.uint32)
+    for at in range(0, stride - NUM_LANES, NUM_LANES):
+        queries = load_codes(planes1, 0, at)
+        first = second = third = fourth = lanes.broadcast(NOTHING)
+        for target in range(np.uint64(planes2.shape[2] - NUM_LANES)):
+            code = broadcast_code(planes2, 0, target)
+            packed = lanes.packed_hamming(queries, code, lanes.broadcast(planes2[0, 4, target]))
+            fourth = lanes.minimum(fourth, lanes.maximum(third, packed))
+            third = lanes.minimum(third, lanes.maximum(second, packed))
+            second = lanes.minimum(second, lanes.maximum(first, packed))
+            first = lanes.minimum(first, packed)
+        for rank, found in enumerate((first, second, third, fourth)):
+            lanes.store(scratch, 0, found)
+            for lane in range(min(NUM_LANES, stride - NUM_LANES - at)):
+                nearest[rank, planes1[0, 4, at + lane]] = scratch[lane]
 
 
 @leaf

@@ -8,9 +8,8 @@ import numpy as np
 
 from colmap_plugins.kernels.retrieval.vocabulary import NUM_WORDS, Signatures, Vocabulary
 from colmap_plugins.kernels.sampling import largest_features, sample_descriptors
-from colmap_plugins.machine import parallel_map
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.types import Collection, Features
+from colmap_plugins.types import Collection
 
 _NUM_FEATURES = 3000  # the largest, which survive a change of viewpoint best
 _TRAINING_IMAGES, _TRAINING_FEATURES = 200, 200  # about 40 descriptors for each word of the vocabulary
@@ -50,19 +49,19 @@ class RetrievalIndex(NamedTuple):
             known = KnownSignatures(kind, Vocabulary.train(samples[kind], options.seed), {})
         kind, vocabulary, signatures = known
 
-        def sign(item: Features) -> np.ndarray | int:
+        def sign(image_id: int) -> np.ndarray | int:
+            item = collection.features(image_id)
             if item.descriptors is None or item.descriptor_kind != kind:
                 return 0
             return vocabulary.signature(item.descriptors[largest_features(item.keypoints, _NUM_FEATURES)])
 
         codes = np.zeros((len(collection.images), NUM_WORDS), np.uint64)
-        new_rows = []
+        new_rows = {}
         for row, image_id in enumerate(collection.images):
             if image_id in signatures:
                 codes[row] = signatures[image_id]
             else:
-                new_rows.append((row, image_id))
-        features = (collection.features(image_id) for _, image_id in new_rows)
-        for (row, _), code in zip(new_rows, parallel_map(sign, features, options.num_threads), strict=True):
+                new_rows[image_id] = row
+        for row, code in zip(new_rows.values(), collection.on_threads(sign, new_rows), strict=True):
             codes[row] = code
         return cls(kind, vocabulary, Signatures(codes))

@@ -22,6 +22,8 @@ class Implementation(NamedTuple):
     hook: str
     caller: pluggy.HookCaller
     is_trusted: bool  # built in and not wrapped: its results need no checking
+    #: The same for a whole `Chunk`, which is a trusted plugin's method of the hook's name plus `_in`.
+    in_chunk: Callable[..., Any] | None = None
 
     def call(self, check: Callable[[Any], Any] | None = None, **arguments: Any) -> Any:
         """The result, after `check` has validated and converted it, or None."""
@@ -78,7 +80,8 @@ class Hooks:
                     " around ".join([*wrappers, each.plugin_name]),
                     name,
                     manager.subset_hook_caller(name, [other.plugin for other in plain if other is not each]),
-                    each.plugin_name in builtins and not wrappers,
+                    is_trusted := each.plugin_name in builtins and not wrappers,
+                    getattr(each.plugin, f"{name}_in", None) if is_trusted else None,
                 )
                 for each in plain
             ]

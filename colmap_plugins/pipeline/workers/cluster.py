@@ -1,4 +1,4 @@
-"""Running chunks of pairs on a Dask cluster. Workers are sent features, and never see the database.
+"""Running tasks on a Dask cluster. Workers are sent features, and never see the database.
 
 Workers keep images in a cache of ours: Dask's own memory manager drops a copy as soon as no task needs
 it, and with it the image's hash index.
@@ -8,19 +8,20 @@ import dataclasses
 import pickle
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
 import cachetools
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from colmap_plugins.errors import ColmapPluginsError
 from colmap_plugins.hookspecs import PAIR_HOOKS
 from colmap_plugins.pipeline.workers.client import MAX_RUNS_ON_A_WORKER, Cluster, pickle_hooks
 from colmap_plugins.pipeline.workers.memory import DEFAULT_SHARE, cache_limit, feature_cache, footprint
-from colmap_plugins.pipeline.workers.worker import Job, Worker
-from colmap_plugins.types import Features, PairResult
+from colmap_plugins.pipeline.workers.worker import Finished, Task, Worker
+from colmap_plugins.types import Features
 
 
 @dataclasses.dataclass
@@ -30,18 +31,12 @@ class _Machine:
     num_threads: int
     cache_limit: int
     held: cachetools.LRUCache  # image id: footprint
-    chunks: list[Future] = dataclasses.field(default_factory=list)
-
-    @property
-    def load(self) -> float:
-        self.chunks = [chunk for chunk in self.chunks if not chunk.done()]
-        return len(self.chunks) / self.num_threads
 
 
 class ClusterExecutor:
     """Implements `Executor`."""
 
-    chunk_size = 256
+    task_seconds = 0.5
 
     def __init__(self, worker: Worker, client: Any) -> None:
         self._run_id, self._hooks = uuid.uuid4().bytes, pickle_hooks(worker.hooks, PAIR_HOOKS)
@@ -49,27 +44,23 @@ class ClusterExecutor:
         pairs = worker.options.pairs if isinstance(worker.options.pairs, str) else ()
         self._options = dataclasses.replace(worker.options, pairs=pairs, query_images=None)
         self._cluster = Cluster(client, "finished pairs")
-        self._machines: dict[str, _Machine] = {}
+        self._machines: dict[Hashable, _Machine] = {}
         self._remote: set = set()  # Dask cancels a task that nobody holds
 
-    @property
-    def num_slots(self) -> int:
+    def slots(self) -> Mapping[Hashable, int]:
         self._machines = {
             address: self._machines.get(address) or self._meet(info)
             for address, info in self._cluster.workers().items()
         }
-        return sum(machine.num_threads for machine in self._machines.values())
+        return {address: machine.num_threads for address, machine in self._machines.items()}
 
-    def submit(self, features: Mapping[int, Features], jobs: Sequence[Job]) -> Future[list[PairResult]]:
-        address, machine = min(self._machines.items(), key=lambda item: item[1].load)
-        shipped = {
-            image_id: each for image_id, each in features.items() if machine.held.get(image_id) is None
-        }
+    def submit(self, place: Hashable, task: Task, load: Callable[[int], Features]) -> Future[Finished | None]:
+        machine = self._machines[place]
+        shipped = {i: load(i) for i in np.unique(task.pairs).tolist() if machine.held.get(i) is None}
         machine.held.update({image_id: footprint(each) for image_id, each in shipped.items()})
-        payload = self._run_id, self._hooks, self._options, machine.cache_limit, shipped, jobs
-        remote = self._cluster.submit(_run_chunk, pickle.dumps(payload), address)
-        local: Future[list[PairResult]] = Future()
-        machine.chunks.append(local)
+        payload = self._run_id, self._hooks, self._options, machine.cache_limit, shipped, task
+        remote = self._cluster.submit(_run_task, pickle.dumps(payload, pickle.HIGHEST_PROTOCOL), str(place))
+        local: Future[Finished | None] = Future()
         self._remote.add(remote)
         remote.add_done_callback(lambda done: self._relay(done, local, machine))
         return local
@@ -81,13 +72,13 @@ class ClusterExecutor:
     def _relay(self, remote: Any, local: Future, machine: _Machine) -> None:
         self._remote.discard(remote)
         try:
-            results = self._cluster.result(remote)
+            finished = pickle.loads(self._cluster.result(remote))
         except ColmapPluginsError as error:
             local.set_exception(error)
         else:
-            if not results:  # it lacked an image, so we no longer know what it holds
+            if not finished:  # it lacked an image, so we no longer know what it holds
                 machine.held = _mirror(machine.cache_limit)
-            local.set_result(results)
+            local.set_result(finished)
 
     def _meet(self, info: dict[str, Any]) -> _Machine:
         limit = cache_limit(self._options)
@@ -97,7 +88,7 @@ class ClusterExecutor:
 
 
 def _mirror(limit: int) -> cachetools.LRUCache:
-    """A little smaller than the worker's cache, which sees chunks in a slightly different order."""
+    """A little smaller than the worker's cache, which sees tasks in a slightly different order."""
     return cachetools.LRUCache(0.8 * limit, lambda size: min(size, limit // 2))
 
 
@@ -107,16 +98,19 @@ _runs: cachetools.LRUCache = cachetools.LRUCache(MAX_RUNS_ON_A_WORKER)
 _lock = threading.Lock()
 
 
-def _run_chunk(payload: bytes) -> list[PairResult]:
-    run_id, hooks, options, limit, features, jobs = pickle.loads(payload)
+def _run_task(payload: bytes) -> bytes:
+    """Its result is bytes too, or Dask would walk through every row to measure and pack it."""
+    run_id, hooks, options, limit, features, task = pickle.loads(payload)
+    image_ids = np.unique(task.pairs).tolist()
     with _lock:
         if run_id not in _runs:
             threadpool_limits(1)
             _runs[run_id] = Worker(pickle.loads(hooks), options), feature_cache(limit)
         worker, cache = _runs[run_id]
-        features |= {i: cache[i] for job in jobs for i in job[:2] if i in cache}
+        features |= {i: cache[i] for i in image_ids if i in cache}
         cache.update(features)
-    return worker.run_chunk(features, jobs) if all(i in features for job in jobs for i in job[:2]) else []
+    has_all = all(i in features for i in image_ids)
+    return pickle.dumps(worker.run_task(task, features.__getitem__) if has_all else None)
 
 
 def _forget(run_id: bytes) -> None:

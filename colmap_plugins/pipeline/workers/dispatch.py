@@ -1,84 +1,150 @@
-"""Where chunks of pairs run, and keeping that executor busy with few images in flight."""
+"""Cutting pairs into tasks, and keeping an executor busy with few images in flight."""
 
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+import numpy as np
+
+from colmap_plugins.kernels.pairs import ImageRows
 from colmap_plugins.machine import POLL_SECONDS
-from colmap_plugins.pipeline.workers.memory import footprint
-from colmap_plugins.pipeline.workers.worker import Job, Worker
-from colmap_plugins.types import Features, PairResult
+from colmap_plugins.pipeline.collection import DatabaseCollection
+from colmap_plugins.pipeline.workers.memory import BYTES_PER_IMAGE
+from colmap_plugins.pipeline.workers.worker import Finished, Task, Worker
+from colmap_plugins.types import Features
 
-_CHUNKS_PER_SLOT = 2  # one running and one waiting, so that no slot idles
+_TASKS_PER_SLOT = 2  # one running and one waiting, so that no slot idles
+_MAX_PAIRS = 4096  # of a task; more save nothing
+_GROWTH = 4  # of a task over the last to finish, whose pairs may have been the quick ones
+_LEAST_SHARE = 0.05  # of a task's usual time, to which they shrink so that a batch's last ones end together
+_FEATURES_PER_PAIR = 500  # what a pair costs beside its features, in features
 
 
 class Executor(Protocol):
-    chunk_size: int  # pairs, enough to make the cost of sending them small
+    task_seconds: float  # enough to make the cost of sending a task small
 
-    @property
-    def num_slots(self) -> int:
-        """How many chunks can run at once. Chunks are submitted only while it is above 0."""
+    def slots(self) -> Mapping[Hashable, int]:
+        """How many tasks each place can run at once. A place keeps the images that it was given."""
 
-    def submit(self, features: Mapping[int, Features], jobs: Sequence[Job]) -> Future[list[PairResult]]:
-        """Run `Worker.run_chunk`. A result without any pair asks for the chunk to be sent again."""
+    def submit(self, place: Hashable, task: Task, load: Callable[[int], Features]) -> Future[Finished | None]:
+        """Run `Worker.run_task`. None asks for the task to be sent again."""
 
     def close(self) -> None:
         """Drop what has not started, without waiting for what has."""
 
 
 class ThreadExecutor:
-    """Threads run in parallel, since the kernels release the GIL."""
+    """Threads run in parallel, since the kernels and SQLite release the GIL."""
 
-    chunk_size = 48
+    task_seconds = 0.25
 
     def __init__(self, worker: Worker, threads: ThreadPoolExecutor) -> None:
-        self.num_slots, self._worker, self._threads = worker.options.num_threads, worker, threads
+        self._worker, self._threads = worker, threads
 
-    def submit(self, features: Mapping[int, Features], jobs: Sequence[Job]) -> Future[list[PairResult]]:
-        return self._threads.submit(self._worker.run_chunk, features, jobs)
+    def slots(self) -> Mapping[Hashable, int]:
+        return {"here": self._worker.options.num_threads}
+
+    def submit(self, place: Hashable, task: Task, load: Callable[[int], Features]) -> Future[Finished | None]:
+        return self._threads.submit(self._worker.run_task, task, load)
 
     def close(self) -> None:
         """The threads are the pipeline's, which drops their waiting work."""
 
 
-def dispatch(
-    executor: Executor, jobs: Iterator[Job], num_jobs: int, load: Callable[[int], Features], memory_limit: int
-) -> Iterator[list[PairResult]]:
-    """Yield results as they arrive, in any order, and an empty list now and then while none do."""
-    in_flight: dict[Future, list[Job]] = {}
-    returned: deque[Job] = deque()
-    while True:
-        max_in_flight = _CHUNKS_PER_SLOT * executor.num_slots
-        while len(in_flight) < max_in_flight:
-            # Chunks shrink towards the end of a batch, so that all slots finish together.
-            size = max(1, min(executor.chunk_size, num_jobs // max_in_flight))
-            chunk: list[Job] = []
-            features: dict[int, Features] = {}
-            spare_bytes = memory_limit // (2 * max_in_flight)
-            while len(chunk) < size and spare_bytes >= 0:
-                if (job := returned.popleft() if returned else next(jobs, None)) is None:
+class _Sent(NamedTuple):
+    place: Hashable
+    rows: np.ndarray
+    num_bytes: float  # of its images
+
+
+class Dispatcher:
+    """Sizes tasks by how long the last took. No result depends on where they are cut."""
+
+    def __init__(self, executor: Executor, collection: DatabaseCollection) -> None:
+        self._executor, self._collection, self._images = executor, collection, ImageRows(collection.images)
+        self._sizes = np.array([image.num_features for image in collection.images.values()], np.float64)
+        self._speed = self._last_work = 0.0  # features of pairs in a second, and in the last task
+
+    def run(
+        self, pairs: np.ndarray, to_task: Callable[[np.ndarray], Task]
+    ) -> Iterator[tuple[np.ndarray, Finished] | None]:
+        """Yield rows of (K, 2) pairs with their results, in any order, and None now and then while none come.
+
+        Nothing is sent while the caller has a result, so a slow writer makes the workers wait.
+        """
+        nodes = self._images.of(pairs)
+        work = self._sizes[nodes].sum(axis=1) + _FEATURES_PER_PAIR
+        in_flight: dict[Future, _Sent] = {}
+        queues: dict[Hashable, np.ndarray] = {None: np.arange(len(pairs))}  # rows, by place
+        work_left = work.sum()
+        while in_flight or any(map(len, queues.values())):
+            slots, counts = self._executor.slots(), Counter(sent.place for sent in in_flight.values())
+            max_tasks, memory = _TASKS_PER_SLOT * sum(slots.values()), self._memory()
+            free = [
+                (k / count, place)
+                for place, count in slots.items()
+                for k in range(counts[place], _TASKS_PER_SLOT * count)
+            ]
+            for _, place in sorted(free):
+                if not len(queue := _queue_of(place, queues, slots)):
                     break
-                chunk.append(job)
-                for image_id in job[:2]:
-                    if image_id not in features:
-                        features[image_id] = load(image_id)
-                        spare_bytes -= footprint(features[image_id])
-            if not chunk:
-                break
-            num_jobs -= len(chunk)
-            in_flight[executor.submit(features, chunk)] = chunk
-        if not in_flight and max_in_flight:
-            return
-        if not in_flight:  # a cluster without workers
-            time.sleep(POLL_SECONDS)
-        done = wait(in_flight, POLL_SECONDS, FIRST_COMPLETED).done
-        if not done:
-            yield []
-        for future in sorted(done, key=lambda future: future.exception() is not None):
-            results = future.result()
-            unfinished = in_flight.pop(future)[len(results) :]
-            returned.extend(unfinished)
-            num_jobs += len(unfinished)
-            yield results
+                rows = self._cut(queue[:_MAX_PAIRS], work, work_left / max_tasks)
+                rows, num_bytes = self._fit(rows, nodes, memory / max_tasks)
+                if in_flight and num_bytes + sum(sent.num_bytes for sent in in_flight.values()) > memory:
+                    break
+                queues[place], work_left = queue[len(rows) :], work_left - work[rows].sum()
+                in_flight[self._executor.submit(place, to_task(rows), self._collection.features)] = _Sent(
+                    place, rows, num_bytes
+                )
+            if not in_flight:  # a cluster without workers
+                time.sleep(POLL_SECONDS)
+            if not (done := wait(in_flight, POLL_SECONDS, FIRST_COMPLETED).done):
+                yield None
+            for future in sorted(done, key=lambda future: future.exception() is not None):
+                finished, (place, rows, _) = future.result(), in_flight.pop(future)
+                rows, unfinished = np.split(rows, [len(finished.num_inliers) if finished else 0])
+                if len(unfinished):
+                    queues[place], work_left = (
+                        np.r_[unfinished, queues[place]],
+                        work_left + work[unfinished].sum(),
+                    )
+                if finished:
+                    self._last_work = work[rows].sum()
+                    self._speed = self._last_work / max(finished.seconds, 1e-6)
+                    yield rows, finished
+
+    def _cut(self, rows: np.ndarray, work: np.ndarray, fair_share: float) -> np.ndarray:
+        usual = self._speed * self._executor.task_seconds
+        wanted = min(usual, _GROWTH * self._last_work, max(fair_share, _LEAST_SHARE * usual))
+        rows = rows[: int(wanted / _FEATURES_PER_PAIR) + 1]
+        return rows[: np.searchsorted(np.cumsum(work[rows]), wanted) + 1]
+
+    def _memory(self) -> float:
+        """The bytes that images in flight may take, whatever the cache drops."""
+        limit = self._collection.memory_limit
+        return limit / 2 if self._bytes(self._sizes).sum() > limit else np.inf
+
+    def _bytes(self, sizes: np.ndarray) -> np.ndarray:
+        return BYTES_PER_IMAGE + self._collection.bytes_per_feature * sizes
+
+    def _fit(self, rows: np.ndarray, nodes: np.ndarray, max_bytes: float) -> tuple[np.ndarray, float]:
+        """The first rows whose images fit, or one, and the bytes of those."""
+        if max_bytes == np.inf:
+            return rows, 0.0
+        images, firsts = np.unique(nodes[rows], return_index=True)
+        totals = np.bincount(firsts // 2, self._bytes(self._sizes[images]), len(rows)).cumsum()
+        count = max(int(np.searchsorted(totals, max_bytes)), 1)
+        return rows[:count], totals[count - 1]
+
+
+def _queue_of(
+    place: Hashable, queues: dict[Hashable, np.ndarray], slots: Mapping[Hashable, int]
+) -> np.ndarray:
+    """A place works along one stretch of pairs, and so needs few images. Then it takes half of another."""
+    if not len(queues.get(place, ())):
+        longest = max(queues, key=lambda other: len(queues[other]))
+        queue = queues[longest]
+        queues[longest], queues[place] = np.split(queue, [len(queue) // 2 if longest in slots else 0])
+    return queues[place]
