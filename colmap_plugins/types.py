@@ -214,6 +214,13 @@ class Outcome(NamedTuple):
     num_inliers: int = 0  # 0 unless the pair links its images
 
 
+class StartedBatch(NamedTuple):
+    """What MatchMiner is sent in place of outcomes, so that it can plan while the batch runs."""
+
+    num_kept: int  # the pairs that were not pruned
+    wait: Callable[[], list[Outcome]]  # finishes it, and every earlier batch
+
+
 @dataclass(frozen=True)
 class CountedSchedule:
     """A schedule that says about how many pairs it holds, so that progress can show the time left."""

@@ -85,7 +85,7 @@ def best_candidates(
             query's own, where value also grows with how much the link would add.
         hints: An `Adjacency`, then each hint's column and value.
         lists: (N, K) retrieved images, and their similarities.
-        tries: An `Adjacency`, then each tried pair's inliers.
+        tries: An `Adjacency`, then each tried pair's inliers, or -1 while it is being tried.
         tallies: (N, 2) float32 links and failures.
         weights: Of a logistic model over `Evidence`.
         min_rank: The least RANK at which retrieval alone makes a candidate across components.
@@ -146,6 +146,8 @@ def _add_outcomes(tries: tuple, lists: tuple, tallies: np.ndarray, state: tuple)
     num_linked = num_failed = 0
     for at in range(starts[query], min(starts[query + 1], starts[query] + _MAX_PATHS)):
         middle, first = partners[at], inliers[rows[at]]
+        if first < 0:
+            continue
         # Relevance feedback: the images that it resembles.
         num_linked, num_failed = num_linked + (first > 0), num_failed + (first == 0)
         if (num_linked if first else num_failed) <= _MAX_FEEDBACK:
@@ -158,12 +160,12 @@ def _add_outcomes(tries: tuple, lists: tuple, tallies: np.ndarray, state: tuple)
         # Paths of two tries: the images that it was tried with in turn.
         for onward in range(starts[middle], min(starts[middle + 1], starts[middle] + _MAX_PATHS)):
             image, second = partners[onward], inliers[rows[onward]]
-            if first and second and not across:
+            if first and second > 0 and not across:
                 slot = _slot(image, state)
                 sums[slot, Evidence.SHARED_LINKS.value] += 1
                 best_path = sums[slot, Evidence.PATH_INLIERS.value]
                 sums[slot, Evidence.PATH_INLIERS.value] = max(best_path, min(first, second))
-            elif (first or second) and seen_by[image] == query:
+            elif second >= 0 and (first or second) and seen_by[image] == query:
                 sums[slots[image], Evidence.SHARED_FAILURES.value] += 1
 
 

@@ -3,7 +3,7 @@
 The schedule does not depend on the budget, which only ends it. So a larger budget carries on a smaller one.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from colmap_plugins.pairing.candidates import Evidence, adjacency, best_candidat
 from colmap_plugins.pairing.link_model import LinkModel
 from colmap_plugins.pairing.priors import Hints
 
-UNTRIED = -1  # in place of the inliers of a pair that was pruned: it counts as failed, and costs no budget
+UNTRIED = -1  # in place of the inliers of a pair that was pruned or skipped, which counts as failed
 
 _NUM_RETRIEVED = 64  # three times the default budget, so that a list outlasts it
 # A large component has many images to look outside with, and a lone image only its own list.
@@ -43,8 +43,24 @@ _SLOW_YIELD = 0.05  # links for each pair; so few mean that the easy mergers are
 _MIN_YIELD = 0.02  # of a round of strengthening, below which the next is not worth its cost
 _QUERIES_PER_TASK = 4096  # each task allocates arrays of the collection's size, so tasks are large
 
-#: Yields (K, 2) image numbers, and is sent their (K,) inliers.
-Mining = Generator[np.ndarray, np.ndarray, None]
+
+class Answer(NamedTuple):
+    num_kept: int  # the pairs that were not pruned, and so cost budget
+    inliers: Callable[[], np.ndarray]  # waits for the (K,) results
+
+
+#: Yields (K, 2) image numbers.
+Mining = Generator[np.ndarray, Answer, None]
+
+
+class _Batch(NamedTuple):
+    pairs: np.ndarray
+    evidence: np.ndarray
+    across: bool
+    answers: list[Answer]
+
+
+_NO_BATCH = _Batch(np.empty((0, 2), np.int32), np.empty(0), False, [])
 
 
 class Candidates(NamedTuple):
@@ -75,6 +91,7 @@ class Miner:
         queries: Image numbers, or None for all.
         budget: Pairs to match, for each query.
         min_gap: The least difference between a pair's image numbers.
+        plans_ahead: Choose each batch before hearing of the last one, which may still be running.
     """
 
     def __init__(
@@ -87,12 +104,13 @@ class Miner:
         min_gap: int = 0,
         parts: MinerParts = MinerParts(),
         threads: int = 1,
+        plans_ahead: bool = False,
     ) -> None:
         self._similarity, self._parts, self._threads, self._min_gap = similarity, parts, threads, min_gap
         self._size = len(similarity)
         self._queries = np.arange(self._size) if queries is None else queries
         self._limit = int(budget * len(self._queries))
-        self._spent = 0
+        self._spent, self._plans_ahead, self._running = 0, plans_ahead, _NO_BATCH
         self._pairs, self._inliers = np.empty((0, 2), np.int32), np.empty(0, np.int32)
         self.labels = np.arange(self._size)  # each image's component
         ignored: tuple = () if parts.relevance_feedback else (Evidence.LIKE_LINKED, Evidence.LIKE_FAILED)
@@ -123,11 +141,13 @@ class Miner:
             everyone[self._queries] = values[:, : shape[1]]
         self._add_hints(found, Evidence.RANK, strengths)
         yield from self._discover(_FIRST_DISCOVERY)
+        self._hear()
         self._is_first_discovery = False
         while self._spent < self._limit:
             start, num_links = self._spent, np.count_nonzero(self._inliers)
             yield from self._strengthen()
             yield from self._discover(_LATER_DISCOVERY)
+            self._hear()
             if np.count_nonzero(self._inliers) - num_links <= _MIN_YIELD * (self._spent - start):
                 return
 
@@ -163,15 +183,14 @@ class Miner:
                 return
             size = max(_MIN_BATCH, len(self._queries) // (_QUERIES_PER_PAIR if self._spent else 1))
             pairs, _, evidence = self._rank_across(int(min(size, end - self._spent + 1) * self._screening))
-            if not len(pairs) and self._has_looked_outside:
+            start, is_spent = self._spent, not (len(pairs) or self._running.answers)
+            if is_spent and self._has_looked_outside:
                 return
-            start, num_links = self._spent, np.count_nonzero(self._inliers)
             offers_left -= len(pairs)
-            yield from self._try(pairs, evidence, across=True)
+            # Once merging slows, the large components have formed, and fill their own images' lists.
+            has_slowed = (yield from self._try(pairs, evidence, across=True)) or is_spent
             if len(pairs) >= _MIN_BATCH:
                 self._screening = min(len(pairs) / max(self._spent - start, 1), _MAX_SCREENING)
-            # Once merging slows, the large components have formed, and fill their own images' lists.
-            has_slowed = np.count_nonzero(self._inliers) - num_links <= _SLOW_YIELD * len(pairs)
             if has_slowed and not self._has_looked_outside and self._spent < self._limit:
                 self._look_outside()
 
@@ -208,12 +227,16 @@ class Miner:
         return found.select(np.flatnonzero(is_allowed)[:size])
 
     def _count_rivals(self, pairs: np.ndarray, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Between each pair's two components: (K,) failures so far, and (K,) candidates of better chance."""
+        """Between each pair's two components: (K,) failures, and (K,) better candidates or running tries."""
         groups = self._component_pairs(pairs)
-        failed = np.sort(self._component_pairs(self._pairs[self._inliers == 0]))
+
+        def count(others: np.ndarray) -> np.ndarray:
+            theirs = np.sort(self._component_pairs(others))
+            return np.searchsorted(theirs, groups, "right") - np.searchsorted(theirs, groups)
+
         order, num_better = np.lexsort((-chances, groups)), np.empty(len(pairs), np.int64)
         num_better[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-        return np.searchsorted(failed, groups, "right") - np.searchsorted(failed, groups), num_better
+        return count(self._pairs[self._inliers == 0]), num_better + count(self._running.pairs)
 
     def _bits_saved(self, pairs: np.ndarray) -> np.ndarray | float:
         """(K,) the fall in the partition's entropy, times the number of images, if each pair links."""
@@ -245,7 +268,9 @@ class Miner:
 
     def _candidates(self, count: int, *, across: bool) -> Candidates:
         """The `count` best of each query. A pair that both its images name keeps its higher value."""
-        tries = (*adjacency(self._pairs, self._size), self._inliers)
+        running = self._running.pairs.astype(np.int32)
+        inliers = np.r_[self._inliers, np.full(len(running), -1, np.int32)]
+        tries = (*adjacency(np.r_[self._pairs, running], self._size), inliers)
         masks = self._inliers > 0, self._inliers == 0
         tallies = np.stack(
             [np.bincount(self._pairs[mask].ravel(), minlength=self._size) for mask in masks], axis=1
@@ -266,15 +291,27 @@ class Miner:
         found = Candidates(*map(np.concatenate, parts)).best_first()
         return found.select(np.unique(found.pairs @ [self._size, 1], return_index=True)[1])
 
-    def _try(self, pairs: np.ndarray, evidence: np.ndarray, *, across: bool) -> Mining:
-        """Offer (K, 2) pairs for as long as the budget lasts, and learn from their outcomes."""
-        inliers = np.empty(0, np.int64)
-        while len(inliers) < len(pairs) and self._spent < self._limit:
-            answers = yield pairs[len(inliers) : len(inliers) + self._limit - self._spent]
-            self._spent += int(np.count_nonzero(answers != UNTRIED))
-            inliers = np.r_[inliers, answers]
+    def _try(
+        self, pairs: np.ndarray, evidence: np.ndarray, *, across: bool
+    ) -> Generator[np.ndarray, Answer, bool]:
+        """Offer (K, 2) pairs for as long as the budget lasts, and `_hear` of them or of those before."""
+        answers, count = [], 0
+        while count < len(pairs) and self._spent < self._limit:
+            part = pairs[count : count + self._limit - self._spent]
+            answers.append((yield part))
+            self._spent, count = self._spent + answers[-1].num_kept, count + len(part)
+        has_slowed = self._hear()
+        self._running = _Batch(pairs[:count], evidence[:count], across, answers)
+        return has_slowed if self._plans_ahead else self._hear()
+
+    def _hear(self) -> bool:
+        """Wait for the running batch and learn from it. Returns whether it shows that merging has slowed."""
+        (pairs, evidence, across, answers), self._running = self._running, _NO_BATCH
+        if not answers:
+            return False
+        inliers = np.concatenate([answer.inliers() for answer in answers])
         if across:
-            between = inliers[self._are_between_large(pairs[: len(inliers)])]
-            self._large_failures_left -= int(np.sum(between <= 0))
-        self._models[across].learn(evidence[: len(inliers)], inliers > 0)
-        self.remember(pairs[: len(inliers)], inliers)
+            self._large_failures_left -= int(np.sum(inliers[self._are_between_large(pairs)] <= 0))
+        self._models[across].learn(evidence, inliers > 0)
+        self.remember(pairs, inliers)
+        return across and bool(np.count_nonzero(inliers > 0) <= _SLOW_YIELD * len(pairs))

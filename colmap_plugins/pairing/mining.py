@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from colmap_plugins.errors import InputError
 from colmap_plugins.kernels.retrieval.neighbors import Vectors
 from colmap_plugins.options import DEFAULT_BUDGET, MatchOptions
-from colmap_plugins.pairing.miner import Miner, MinerParts
+from colmap_plugins.pairing.miner import Answer, Miner, MinerParts
 from colmap_plugins.pairing.priors import position_hints
 
 
@@ -66,5 +66,5 @@ def run_miner(miner: Miner, verify: Callable[[np.ndarray], ArrayLike]) -> MinedG
         answers.append(np.ceil(inliers.astype(np.float64).clip(max=2**30)).astype(np.int64))
         pairs = None
         with suppress(StopIteration):
-            pairs = schedule.send(answers[-1])
+            pairs = schedule.send(Answer(len(inliers), answers[-1].copy))
     return MinedGraph(np.concatenate(batches), np.concatenate(answers), miner.labels)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Generator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,15 +10,16 @@ from colmap_plugins.errors import InputError
 from colmap_plugins.kernels.pairs import ImageRows, stored_inliers
 from colmap_plugins.kernels.retrieval.index import RetrievalIndex
 from colmap_plugins.options import DEFAULT_BUDGET, MatchOptions
-from colmap_plugins.pairing.miner import UNTRIED, Miner, MinerParts
+from colmap_plugins.pairing.miner import UNTRIED, Answer, Miner, MinerParts
 from colmap_plugins.pairing.priors import collect_hints
 from colmap_plugins.pairing.record import load_record, save_record
-from colmap_plugins.types import Collection, Outcome, Status
+from colmap_plugins.types import Collection, Outcome, StartedBatch, Status
 
 logger = logging.getLogger(__name__)
 _MAX_ADDED_SHARE = 0.5  # of the images; beyond it the vocabulary is outdated, and all are mined afresh
 
-Schedule = Generator[np.ndarray, list[Outcome], None]
+Heard = StartedBatch | list[Outcome]  # the second if another scheduler passes the pairs on
+Schedule = Generator[np.ndarray, Heard, None]
 
 
 class MiningRun:
@@ -57,11 +59,11 @@ class MiningRun:
             index = RetrievalIndex.of(self.collection, self.options, self.record)
             is_complete = yield from self._mine(index)
         if self.owed:
-            yield np.array(list(self.owed))
+            _as_started((yield np.array(list(self.owed)))).wait()
         if index and is_complete and self.keeps_record:
             save_record(self.collection, self.settings, index, stored_inliers(self.collection))
 
-    def _mine(self, index: RetrievalIndex) -> Generator[np.ndarray, list[Outcome], bool]:
+    def _mine(self, index: RetrievalIndex) -> Generator[np.ndarray, Heard, bool]:
         """Returns whether the schedule ran to its end."""
         options = self.options
         miner = Miner(
@@ -72,26 +74,36 @@ class MiningRun:
             min_gap=options.loop_detection_min_index_distance,
             parts=self.parts,
             threads=options.num_threads,
+            plans_ahead=True,
         )
         miner.remember(self.rows.of(self.settled[:, :2]), self.settled[:, 2])
         batches = miner.mine()
         try:
             pairs = next(batches)
             while True:
-                outcomes = yield self.image_ids[pairs]
-                for outcome in outcomes if self.owed else ():
-                    self.owed.pop(outcome[:2], None)
+                batch = _as_started((yield self.image_ids[pairs]))
                 if not options.verifies or (
-                    options.dry_run and any(o.status == Status.SKIPPED for o in outcomes)
+                    options.dry_run and any(o.status == Status.SKIPPED for o in batch.wait())
                 ):
                     logger.warning("Mining stops here: its further pairs depend on how these ones verify.")
+                    self._inliers(batch)
                     return False
-                answered = (Status.MATCHED, Status.STORED)
-                pairs = batches.send(
-                    np.array([o.num_inliers if o.status in answered else UNTRIED for o in outcomes])
-                )
+                pairs = batches.send(Answer(batch.num_kept, partial(self._inliers, batch)))
         except StopIteration:
             return True
+
+    def _inliers(self, batch: StartedBatch) -> np.ndarray:
+        """Waits for the batch, whose pairs are then no longer owed."""
+        outcomes, answered = batch.wait(), (Status.MATCHED, Status.STORED)
+        for outcome in outcomes if self.owed else ():
+            self.owed.pop(outcome[:2], None)
+        return np.array([each.num_inliers if each.status in answered else UNTRIED for each in outcomes])
+
+
+def _as_started(heard: Heard) -> StartedBatch:
+    if isinstance(heard, StartedBatch):
+        return heard
+    return StartedBatch(sum(outcome.status != Status.PRUNED for outcome in heard), heard.copy)
 
 
 def _find_images(collection: Collection, names: Sequence[str]) -> np.ndarray:

@@ -6,10 +6,16 @@ from typing import cast
 from colmap_plugins.errors import DamagedPairError
 from colmap_plugins.formats.database import Database, StoredPair
 from colmap_plugins.options import MatchOptions
+from colmap_plugins.pipeline.plugins.calling import Hooks
 from colmap_plugins.pipeline.workers.worker import Job
 from colmap_plugins.types import Collection, Outcome, Status, TwoViewGeometry
 
 logger = logging.getLogger(__name__)
+
+
+def needs_descriptors(hooks: Hooks) -> bool:
+    """The built-in matcher does; a user's may read the photos themselves."""
+    return all(matcher.is_trusted for matcher in hooks["match_features"])
 
 
 def outcome_of(stored: StoredPair, options: MatchOptions) -> Outcome:
@@ -25,7 +31,7 @@ def plan_pair(
     database: Database,
     collection: Collection,
     options: MatchOptions,
-    needs_descriptors: bool,
+    hooks: Hooks,
 ) -> Job | Outcome:
     """A job, or the pair's outcome if there is nothing to do. Imported matches yield only to `rematch`."""
     image_id1, image_id2, num_matches, num_inliers, _ = stored
@@ -47,7 +53,7 @@ def plan_pair(
     except DamagedPairError as error:
         logger.warning("%s. It is skipped.", error)
         return Outcome(image_id1, image_id2, Status.SKIPPED)
-    asks_plugin = is_due and not needs_descriptors
+    asks_plugin = is_due and not needs_descriptors(hooks)
     if not asks_plugin and to_verify is None:
         return unchanged
     holds_imports = bool(num_matches or num_inliers)

@@ -12,6 +12,7 @@ from colmap_plugins.similarity.model import PrunerModel
 from colmap_plugins.similarity.training import Examples, pair_lots
 from colmap_plugins.types import Collection, Outcome, Status
 
+_TRIED = Status.MATCHED, Status.STORED
 _AUDIT_SHARE = 0.005  # of rejected pairs are tried all the same
 _LAST_CHANCES = 2  # an image without a link always has its best pairs so far tried
 _GROWTH_TO_RETRAIN = 1.5  # of the examples, so that training takes a falling share of the run
@@ -27,7 +28,7 @@ class Screening:
         self._rows = ImageRows(sorted(collection.images))
         self._labels = np.arange(len(self._rows))  # components, by row
         self._chances: dict[int, list[float]] = defaultdict(list)  # unlinked image: the best scores tried
-        self._weights: dict[tuple[int, int], float] = {}  # of the pairs just passed, as examples
+        self._weights: dict[tuple[int, int], float] = {}  # as examples, of the pairs not yet heard of
 
     @cached_property
     def _describer(self) -> PairDescriber:
@@ -59,7 +60,7 @@ class Screening:
             keep[screened] = passes | is_audited | self._last_chances(nodes[screened], scores)
             if self._owed:
                 keep |= [pair in self._owed for pair in map(tuple, pairs.tolist())]
-        self._weights = dict(zip(map(tuple, pairs[weights > 0].tolist()), weights[weights > 0], strict=True))
+        self._weights |= dict(zip(map(tuple, pairs[weights > 0].tolist()), weights[weights > 0], strict=True))
         return keep
 
     def _score(self, model: PrunerModel, pairs: np.ndarray) -> np.ndarray:
@@ -83,9 +84,10 @@ class Screening:
         return is_chance
 
     def learn(self, outcomes: list[Outcome]) -> None:
-        tried = [outcome for outcome in outcomes if outcome.status in (Status.MATCHED, Status.STORED)]
-        for outcome in tried:
-            if weight := self._weights.get(outcome[:2]):
+        for outcome in outcomes if self._weights else ():
+            if (weight := self._weights.pop(outcome[:2], 0)) and outcome.status in _TRIED:
                 self._examples.add(outcome, weight)
-        links = np.array([outcome[:2] for outcome in tried if outcome.num_inliers], np.int64).reshape(-1, 2)
+        links = np.array([outcome[:2] for outcome in outcomes if outcome.num_inliers], np.int64).reshape(
+            -1, 2
+        )
         self._labels = merge_components(self._labels, self._rows.of(links))

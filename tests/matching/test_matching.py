@@ -92,9 +92,9 @@ def test_float_descriptors_match_as_in_exact_search(length):
     assert len(found & exact) >= 0.95 * max(len(exact), len(found), 1000)
 
 
-def views_sharing(num_shared, seed):
-    """Two views of 3,000 features, of which only so many, in one patch, show the same points."""
-    first, second = synthetic.orbit(2, 1500, seed=seed, clutter=1500)
+def views_sharing(num_shared, seed, size=1500):
+    """Two views of twice `size` features, of which only so many, in one patch, show the same points."""
+    first, second = synthetic.orbit(2, size, seed=seed, clutter=size)
     pairs = synthetic.true_matches(first, second)
     spread = np.linalg.norm(first.keypoints[pairs[:, 0], :2] - first.keypoints[pairs[0, 0], :2], axis=1)
     hidden = pairs[np.argsort(spread)[num_shared:], 1]
@@ -237,3 +237,25 @@ def test_descriptors_that_do_not_fit_are_refused(second):
         match_exact(first, second)
     with pytest.raises(cp.InputError, match="descriptors"):
         Hasher.train(first).index(second)
+
+
+def test_small_images_compare_all_their_codes():
+    """With keys that put the two images in different buckets, which would find nothing."""
+    first, second = noisy_copies(250, 250)
+    hasher = Hasher.train(np.vstack([first, second]))
+    index1, index2 = hasher.index(first), hasher.index(second)
+    index1.offsets[:, 1:], index2.offsets[:, :-1] = 250, 0
+    exact = as_set(match_exact(first, second))
+    assert len(as_set(match_cascade(index1, index2)) & exact) >= 0.97 * len(exact) > 100
+
+
+def test_small_images_stop_early_unless_they_share_enough_for_a_link():
+    rules, stops = MatchRules(proposal_ratio=0.75), [0, 0]
+    for seed in range(10):
+        for is_linked in False, True:
+            views = views_sharing(15 * is_linked, seed, 125)
+            hasher = Hasher.train(views[0].descriptors)
+            indexes = [hasher.index(view.descriptors) for view in views]
+            quick = match_cascade(*indexes, rules, frames=tuple(view.keypoints for view in views))
+            stops[is_linked] += len(quick.indices) == 0 < len(match_cascade(*indexes, rules).indices)
+    assert stops[0] >= 5 and stops[1] == 0

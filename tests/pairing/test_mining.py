@@ -17,6 +17,7 @@ from colmap_plugins.pairing.miner import MinerParts
 from colmap_plugins.pairing.priors import collect_hints
 
 import synthetic
+from helpers import plugin
 from synthetic import collection, pair_tables, query
 
 
@@ -171,9 +172,11 @@ def test_a_large_collection_is_mined_without_a_network_and_only_once(large, monk
 def test_a_mined_run_resumes_to_the_same_tables_on_any_threads(large, unmatched, tmp_path):
     cp.match(large, threads=1)
     other = shutil.copy(unmatched, tmp_path / "other.db")
-    for polls in (5, 200, 500):
-        count = itertools.count()
-        assert cp.match(other, threads=3, is_cancelled=lambda: next(count) > polls).cancelled  # noqa: B023
+    for num_pairs in (0, 150, 500):
+        heard = []
+        listener = plugin(pair_verified=lambda geometry: heard.append(1))  # noqa: B023
+        is_due = lambda: len(heard) >= num_pairs  # noqa: B023, E731
+        assert cp.match(other, threads=3, plugins=[listener], is_cancelled=is_due).cancelled
     cp.match(other, threads=2, memory="4MiB")
     assert pair_tables(other) == pair_tables(large)
 

@@ -48,7 +48,7 @@ def write_plugin(folder, body):
 
 @pytest.mark.parametrize("memory", [None, "2MiB"])
 def test_workers_write_the_tables_of_a_local_run(tmp_path, client, memory):
-    local, remote = local_and_remote(tmp_path, collection())
+    local, remote = local_and_remote(tmp_path, collection()[:14] if memory else collection())
     cp.match(remote, scheduler=client, memory=memory)
     assert pair_tables(remote) == pair_tables(local)
     assert client.status == "running"

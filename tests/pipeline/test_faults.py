@@ -172,12 +172,13 @@ def test_imported_matches_out_of_range_are_named_and_left(database, caplog):
 
 def test_damaged_databases_never_make_a_kernel_leave_its_arrays(tmp_path):
     """In a process of its own, since bounds checking is chosen when Numba loads."""
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0", "NUMBA_CACHE_DIR": str(tmp_path)}
     words = [
         sys.executable,
         "-m",
         "pytest",
         "-q",
+        "-n0",
         "-p",
         "no:cacheprovider",
         Path(__file__).parent.with_name("damage.py"),

@@ -9,7 +9,7 @@ from colmap_plugins.options import MatchOptions
 from colmap_plugins.pipeline.plugins.calling import Hooks
 from colmap_plugins.pipeline.plugins.checks import check_batch
 from colmap_plugins.pipeline.plugins.loading import MINER
-from colmap_plugins.types import Collection, CountedSchedule, Outcome
+from colmap_plugins.types import Collection, CountedSchedule, Outcome, StartedBatch
 
 
 class Scheduler:
@@ -28,8 +28,9 @@ class Scheduler:
         if isinstance(schedule, list | tuple):
             self.num_pairs = sum(len(batch) for batch in schedule if isinstance(batch, Sized))
 
-    def next_batch(self, outcomes: list[Outcome] | None) -> np.ndarray | None:
-        """Tell the plugin the last batch's outcomes, if there was one. None ends the schedule."""
+    def next_batch(self, last: StartedBatch | None) -> np.ndarray | None:
+        """Tell the plugin of the last batch, for which all but MatchMiner wait. None ends the schedule."""
+        outcomes: StartedBatch | list[Outcome] | None = last if self.is_mining or not last else last.wait()
         with self._source.blame():
             try:
                 batch = (

@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -53,72 +54,107 @@ class ThreadExecutor:
         """The threads are the pipeline's, which drops their waiting work."""
 
 
+@dataclass(eq=False)
+class Order:
+    """K pairs to work on. Both functions take some of their rows."""
+
+    to_task: Callable[[np.ndarray], Task]
+    on_finished: Callable[[np.ndarray, Finished], None]
+    nodes: np.ndarray  # (K, 2) rows of the collection's images
+    work: np.ndarray  # (K,) in features
+    queues: dict[Hashable, np.ndarray]  # the rows that are not sent, by place
+    num_left: int
+
+
 class _Sent(NamedTuple):
+    order: Order
     place: Hashable
     rows: np.ndarray
     num_bytes: float  # of its images
 
 
 class Dispatcher:
-    """Sizes tasks by how long the last took. No result depends on where they are cut."""
+    """Sizes tasks by how long the last took. No result depends on where they are cut.
 
-    def __init__(self, executor: Executor, collection: DatabaseCollection) -> None:
-        self._executor, self._collection, self._images = executor, collection, ImageRows(collection.images)
+    It sends nothing while its caller is busy, so a slow writer makes the workers wait.
+    """
+
+    def __init__(
+        self, executor: Executor, collection: DatabaseCollection, on_waiting: Callable[[], None]
+    ) -> None:
+        self._executor, self._collection, self._on_waiting = executor, collection, on_waiting
+        self._images = ImageRows(collection.images)
         self._sizes = np.array([image.num_features for image in collection.images.values()], np.float64)
-        self._speed = self._last_work = 0.0  # features of pairs in a second, and in the last task
+        self._orders: list[Order] = []
+        self._in_flight: dict[Future, _Sent] = {}
+        self._speed = self._last_work = self._unsent_work = 0.0  # in a second, in the last task, and in all
 
-    def run(
-        self, pairs: np.ndarray, to_task: Callable[[np.ndarray], Task]
-    ) -> Iterator[tuple[np.ndarray, Finished] | None]:
-        """Yield rows of (K, 2) pairs with their results, in any order, and None now and then while none come.
-
-        Nothing is sent while the caller has a result, so a slow writer makes the workers wait.
-        """
+    def start(
+        self,
+        pairs: np.ndarray,
+        to_task: Callable[[np.ndarray], Task],
+        on_finished: Callable[[np.ndarray, Finished], None],
+    ) -> Order:
         nodes = self._images.of(pairs)
         work = self._sizes[nodes].sum(axis=1) + _FEATURES_PER_PAIR
-        in_flight: dict[Future, _Sent] = {}
-        queues: dict[Hashable, np.ndarray] = {None: np.arange(len(pairs))}  # rows, by place
-        work_left = work.sum()
-        while in_flight or any(map(len, queues.values())):
-            slots, counts = self._executor.slots(), Counter(sent.place for sent in in_flight.values())
-            max_tasks, memory = _TASKS_PER_SLOT * sum(slots.values()), self._memory()
-            free = [
-                (k / count, place)
-                for place, count in slots.items()
-                for k in range(counts[place], _TASKS_PER_SLOT * count)
-            ]
-            for _, place in sorted(free):
-                if not len(queue := _queue_of(place, queues, slots)):
-                    break
-                rows = self._cut(queue[:_MAX_PAIRS], work, work_left / max_tasks)
-                rows, num_bytes = self._fit(rows, nodes, memory / max_tasks)
-                if in_flight and num_bytes + sum(sent.num_bytes for sent in in_flight.values()) > memory:
-                    break
-                queues[place], work_left = queue[len(rows) :], work_left - work[rows].sum()
-                in_flight[self._executor.submit(place, to_task(rows), self._collection.features)] = _Sent(
-                    place, rows, num_bytes
-                )
-            if not in_flight:  # a cluster without workers
+        self._orders.append(
+            order := Order(to_task, on_finished, nodes, work, {None: np.arange(len(pairs))}, len(pairs))
+        )
+        self._unsent_work += work.sum()
+        self._send()
+        return order
+
+    def finish(self, order: Order) -> None:
+        while order.num_left:
+            if not self._in_flight:  # a cluster without workers
                 time.sleep(POLL_SECONDS)
-            if not (done := wait(in_flight, POLL_SECONDS, FIRST_COMPLETED).done):
-                yield None
+            done = wait(self._in_flight, POLL_SECONDS, FIRST_COMPLETED).done
             for future in sorted(done, key=lambda future: future.exception() is not None):
-                finished, (place, rows, _) = future.result(), in_flight.pop(future)
-                rows, unfinished = np.split(rows, [len(finished.num_inliers) if finished else 0])
-                if len(unfinished):
-                    queues[place], work_left = (
-                        np.r_[unfinished, queues[place]],
-                        work_left + work[unfinished].sum(),
-                    )
-                if finished:
-                    self._last_work = work[rows].sum()
-                    self._speed = self._last_work / max(finished.seconds, 1e-6)
-                    yield rows, finished
+                self._receive(future.result(), self._in_flight.pop(future))
+            self._send()
+            self._on_waiting()
+        self._orders = [each for each in self._orders if each.num_left]
+
+    def _receive(self, finished: Finished | None, sent: _Sent) -> None:
+        order, count = sent.order, len(finished.num_inliers) if finished else 0
+        rows, unfinished = sent.rows[:count], sent.rows[count:]
+        if len(unfinished):
+            order.queues[sent.place] = np.r_[unfinished, order.queues[sent.place]]
+            self._unsent_work += order.work[unfinished].sum()
+        if finished:
+            order.num_left, self._last_work = order.num_left - count, order.work[rows].sum()
+            self._speed = self._last_work / max(finished.seconds, 1e-6)
+            order.on_finished(rows, finished)
+
+    def _send(self) -> None:
+        slots, counts = self._executor.slots(), Counter(sent.place for sent in self._in_flight.values())
+        max_tasks, memory = _TASKS_PER_SLOT * sum(slots.values()), self._memory()
+        free = [
+            (k / count, place)
+            for place, count in slots.items()
+            for k in range(counts[place], _TASKS_PER_SLOT * count)
+        ]
+        for _, place in sorted(free):
+            if not (
+                order := next((each for each in self._orders if any(map(len, each.queues.values()))), None)
+            ):
+                return
+            queue = _queue_of(place, order.queues, slots)
+            rows = self._cut(queue[:_MAX_PAIRS], order.work, self._unsent_work / max_tasks)
+            rows, num_bytes = self._fit(rows, order.nodes, memory / max_tasks)
+            if (
+                self._in_flight
+                and num_bytes + sum(sent.num_bytes for sent in self._in_flight.values()) > memory
+            ):
+                return
+            order.queues[place] = queue[len(rows) :]
+            self._unsent_work -= order.work[rows].sum()
+            future = self._executor.submit(place, order.to_task(rows), self._collection.features)
+            self._in_flight[future] = _Sent(order, place, rows, num_bytes)
 
     def _cut(self, rows: np.ndarray, work: np.ndarray, fair_share: float) -> np.ndarray:
         usual = self._speed * self._executor.task_seconds
         wanted = min(usual, _GROWTH * self._last_work, max(fair_share, _LEAST_SHARE * usual))
-        rows = rows[: int(wanted / _FEATURES_PER_PAIR) + 1]
         return rows[: np.searchsorted(np.cumsum(work[rows]), wanted) + 1]
 
     def _memory(self) -> float:
