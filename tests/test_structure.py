@@ -93,3 +93,29 @@ print(len(assignment.greedy([2, 1], [[0, 0], [1, 1]])), len(assignment._take.sta
     subroutine = package / "refinement/walk.py"
     subroutine.write_text(subroutine.read_text().replace("for m in order:", "for m in order[:1]:"))
     assert matches_and_hits() == ["1", "0"]
+
+
+def test_only_one_kernel_reaches_a_subroutine_that_is_not_inlined():
+    """Each kernel brings its own copy, and all call whichever was loaded first."""
+
+    def reached(function):
+        scope = function.py_func.__globals__
+        callees = {
+            scope[name] for name in function.__code__.co_names if isinstance(scope.get(name), Dispatcher)
+        }
+        return callees.union(*map(reached, callees))
+
+    modules = [found.name for found in pkgutil.walk_packages(cp.__path__, "colmap_plugins.")]
+    values = [
+        each
+        for name in modules
+        if "__main__" not in name
+        for each in vars(importlib.import_module(name)).values()
+    ]
+    kernels = {
+        each
+        for each in values
+        if isinstance(each, Dispatcher) and "no_cpython_wrapper" not in each.targetoptions
+    }
+    large = [each for kernel in kernels for each in reached(kernel) if not each.targetoptions["forceinline"]]
+    assert len(large) == len(set(large)) > 10

@@ -127,10 +127,8 @@ class _Views:
         rows, found = np.array(list(self._samples), np.int64), [np.empty((0, 2), np.int64)]
         centers, axes = self._centers[rows], self._scene.poses[rows, 2, :3]
         for row, center, axis in zip(rows, centers, axes, strict=True):
-            steps, turns = (
-                _lengths(centers - center) / self._depths[row],
-                np.arccos((axes @ axis).clip(-1, 1)),
-            )
+            steps = _lengths(centers - center) / self._depths[row]
+            turns = np.arccos((axes @ axis).clip(-1, 1))
             near = np.flatnonzero((steps < _MAX_STEP) & (turns < _MAX_TURN) & (rows != row))
             near = near[np.argsort((steps + turns / 2)[near], kind="stable")]
             if len(near) > _NUM_PARTNERS:

@@ -45,10 +45,8 @@ class Rules:
     def lookalikes(self) -> dict[int, Lookalike]:
         """By row of the graph."""
         calibrations = [_calibration(image.camera) for image in self._images]
-        found, reasons = (
-            find_lookalikes(*self._arrays, positions=self._positions, calibrations=calibrations),
-            {},
-        )
+        found = find_lookalikes(*self._arrays, positions=self._positions, calibrations=calibrations)
+        reasons = {}
         for link, (evidence, reason, culprit) in found.items():
             if culprit is not None:
                 reason += f", {' '.join(self._graph.names(self._graph.pairs[self._judged[culprit]]))}"

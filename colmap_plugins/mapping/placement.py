@@ -20,11 +20,9 @@ def find_misplaced(
 ) -> dict[int, str]:
     """The reason, by row. A rig's photos are judged by the frame, as the mapper places them."""
     frame_ids = [-image.image_id if image.frame_id is None else image.frame_id for image in scene.images]
-    frames, size, is_judged = (
-        np.unique(frame_ids, return_inverse=True)[1],
-        len(frame_ids),
-        ~np.isnan(agreement),
-    )
+    frames = np.unique(frame_ids, return_inverse=True)[1]
+    size = len(frame_ids)
+    is_judged = ~np.isnan(agreement)
     pairs, num_inliers = frames[pairs[is_judged]], num_inliers[is_judged]
     weights = (places_by_strength(pairs, num_inliers) < NUM_WITNESSES) * num_inliers[:, None]
     excess = weights * (MIN_AGREEMENT - agreement[is_judged, None])

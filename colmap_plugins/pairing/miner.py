@@ -196,10 +196,8 @@ class Miner:
 
     def _look_outside(self) -> None:
         """Retrieve again among other components only, and deeper for the images of small ones."""
-        self._has_looked_outside, self._large_failures_left = (
-            True,
-            max(len(self._queries), _MIN_LARGE_FAILURES),
-        )
+        self._has_looked_outside = True
+        self._large_failures_left = max(len(self._queries), _MIN_LARGE_FAILURES)
         is_small = np.bincount(self.labels)[self.labels[self._queries]] <= _SMALL_COMPONENT
         deep = min(_MAX_RETRIEVED_OUTSIDE, _NUM_RETRIEVED * len(is_small) // max(int(is_small.sum()), 1))
         for queries, count in (

@@ -67,12 +67,10 @@ class Batches:
         progress: Progress,
     ) -> None:
         self._pipeline, self._hooks, self._options = pipeline, pipeline.hooks, pipeline.options(MatchOptions)
-        self._database, self._collection, self._summary, self._progress = (
-            database,
-            collection,
-            summary,
-            progress,
-        )
+        self._database = database
+        self._collection = collection
+        self._summary = summary
+        self._progress = progress
         self._dispatcher, self._running = Dispatcher(executor, collection, self._keep_up), deque[_Batch]()
         self._uncommitted: list[PairRows] = []
         self._last_commit = time.monotonic()
@@ -128,20 +126,16 @@ class Batches:
     def _start_pairs(self, rows: np.ndarray, outcomes: _Outcomes) -> Order:
         """Only the pairs that have rows in the database are planned one by one."""
         stored, jobs = self._database.look_up(outcomes.pairs[rows]), {}
-        outcomes.statuses[rows], is_due = (
-            _STATUSES.index(Status.SKIPPED),
-            np.full(len(rows), not self._options.dry_run),
-        )
+        outcomes.statuses[rows] = _STATUSES.index(Status.SKIPPED)
+        is_due = np.full(len(rows), not self._options.dry_run)
         for at, pair in enumerate(map(tuple, outcomes.pairs[rows].tolist()) if stored else ()):
             if own := stored.get(pair):
                 plan = plan_pair(own, self._database, self._collection, self._options, self._hooks)
                 is_due[at] = isinstance(plan, Job)
                 if isinstance(plan, Job):
                     jobs[int(rows[at])], plan = plan, outcome_of(own, self._options)
-                outcomes.statuses[rows[at]], outcomes.num_inliers[rows[at]] = (
-                    _STATUSES.index(plan.status),
-                    plan.num_inliers,
-                )
+                outcomes.statuses[rows[at]] = _STATUSES.index(plan.status)
+                outcomes.num_inliers[rows[at]] = plan.num_inliers
         self._settle(outcomes.statuses[rows[~is_due]])
         due, is_observed = rows[is_due], bool(self._hooks["pair_verified"])
 
@@ -162,10 +156,8 @@ class Batches:
             num_inliers[at] = result.geometry.num_linking_inliers if result.geometry else 0
         is_matched = num_inliers != UNTOUCHED
         matched, num_inliers = rows[is_matched], num_inliers[is_matched]
-        outcomes.statuses[matched], outcomes.num_inliers[matched] = (
-            _STATUSES.index(Status.MATCHED),
-            num_inliers,
-        )
+        outcomes.statuses[matched] = _STATUSES.index(Status.MATCHED)
+        outcomes.num_inliers[matched] = num_inliers
         self._summary.num_matched += len(matched)
         self._summary.num_verified += int(np.count_nonzero(num_inliers))
         self._summary.num_inliers += int(num_inliers.sum())

@@ -39,12 +39,10 @@ class DatabaseCollection:
         self.is_mining = False
         self.demands: set[Demand] = set()
         self.bytes_per_feature = 0.0  # the most that an image has taken
-        self._database, self._threads, self._poll, self._owner = (
-            database,
-            threads,
-            poll,
-            threading.get_ident(),
-        )
+        self._database = database
+        self._threads = threads
+        self._poll = poll
+        self._owner = threading.get_ident()
         self._derived: dict[Hashable, Any] = {}
         self._cache, self._cache_lock = feature_cache(memory_limit), threading.Lock()
         self._reading_locks = [threading.Lock() for _ in range(_NUM_READING_LOCKS)]

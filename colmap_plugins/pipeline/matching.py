@@ -105,10 +105,8 @@ class _Run:
             self.pipeline.progress("Matching", scheduler.num_pairs, "pairs") as progress,
             closing(self.pipeline.executor(Worker(self.hooks, self.options))) as executor,
         ):
-            batches, last = (
-                Batches(self.pipeline, self.database, self.collection, executor, self.summary, progress),
-                None,
-            )
+            batches = Batches(self.pipeline, self.database, self.collection, executor, self.summary, progress)
+            last = None
             try:
                 while (pairs := scheduler.next_batch(last)) is not None:
                     last = batches.start(pairs)

@@ -27,10 +27,8 @@ def to_cloud(model: Model, numbers: Sequence[int], turns: np.ndarray, max_points
     frame = _upright_frame(rotations, centers, turns[rows])
     parts = [part @ frame.T for part in (centers, xyz) if len(part)]
     bounds = np.vstack([np.percentile(part, [4, 96], axis=0) for part in parts] or [np.zeros(3)])
-    middle, radius = (
-        (bounds.min(axis=0) + bounds.max(axis=0)) / 2,
-        np.linalg.norm(np.ptp(bounds, axis=0)) / 2 or 1,
-    )
+    middle = (bounds.min(axis=0) + bounds.max(axis=0)) / 2
+    radius = np.linalg.norm(np.ptp(bounds, axis=0)) / 2 or 1
     places = (xyz @ frame.T - middle) / radius
     is_near = np.abs(places).max(axis=1) < _REACH
     errors = np.minimum(model.errors[chosen] / _ERROR_STEP, 255).astype(np.uint8)
@@ -58,10 +56,8 @@ def _upright_frame(rotations: np.ndarray, centers: np.ndarray, turns: np.ndarray
     if not len(rotations):
         return np.eye(3)
     cos, sin = (function(turns * np.pi / 2)[:, None] for function in (np.cos, np.sin))
-    rights, downs = (
-        cos * rotations[:, 0] + sin * rotations[:, 1],
-        cos * rotations[:, 1] - sin * rotations[:, 0],
-    )
+    rights = cos * rotations[:, 0] + sin * rotations[:, 1]
+    downs = cos * rotations[:, 1] - sin * rotations[:, 0]
     offsets = (centers - centers.mean(axis=0)) / (np.linalg.norm(centers.std(axis=0)) or 1)
     ahead = rotations[:, 2]
     # The weights rank the three cues, so that each decides only what the one before leaves open.

@@ -274,10 +274,8 @@ def calibrate(pixels: np.ndarray, F: tuple, intrinsics: tuple, pixel: float) -> 
         errors[k] = F[1][k] * np.float32(pixel**2)
     for j in range(9):
         for k in range(9):
-            left, right = (
-                _calibration(intrinsics[1], k // 3, j // 3),
-                _calibration(intrinsics[0], k % 3, j % 3),
-            )
+            left = _calibration(intrinsics[1], k // 3, j // 3)
+            right = _calibration(intrinsics[0], k % 3, j % 3)
             model[j] += left * F[0][k // 3, k % 3] * right
     return points, model, errors
 

@@ -1,5 +1,7 @@
 """The built-in verifier."""
 
+from collections.abc import Iterator
+
 from colmap_plugins.hookspecs import hookimpl
 from colmap_plugins.kernels.chunks import Chunk, ChunkMatches
 from colmap_plugins.options import MatchOptions
@@ -16,5 +18,5 @@ class Verifier:
 
     def verify_matches_in(
         self, chunk: Chunk, matches: ChunkMatches, options: MatchOptions
-    ) -> list[TwoViewGeometry]:
+    ) -> Iterator[TwoViewGeometry]:
         return verify_chunk(chunk, matches, options)

@@ -1,6 +1,7 @@
 """Verifying a chunk's pairs: most by the compiled estimate, and the rarer kinds one at a time."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,19 +20,20 @@ def estimate_two_view_geometry(
     features1: Features, features2: Features, matches: Matches, options: MatchOptions
 ) -> TwoViewGeometry:
     """Verify matches whose indices are within range."""
-    return verify_chunk(Chunk.of_pair(features1, features2), ChunkMatches.join([matches]), options)[0]
+    return next(verify_chunk(Chunk.of_pair(features1, features2), ChunkMatches.join([matches]), options))
 
 
-def verify_chunk(chunk: Chunk, matches: ChunkMatches, options: MatchOptions) -> list[TwoViewGeometry]:
+def verify_chunk(chunk: Chunk, matches: ChunkMatches, options: MatchOptions) -> Iterator[TwoViewGeometry]:
+    """The rarer kinds can be slow, so each is verified only when its turn comes."""
     is_special = _need_stock(chunk, options) | options.filter_stationary_matches
     found = _estimate(chunk, matches, ~is_special, options, seeks_fixed=options.detect_watermark)
-    geometries = [
+    geometries = (
         each or _verify_alone(*chunk.both(row), matches.of(row), options) for row, each in enumerate(found)
-    ]
+    )
     if options.compute_relative_pose:
         from colmap_plugins.verification import stock
 
-        return [stock.add_relative_pose(*chunk.both(row), each) for row, each in enumerate(geometries)]
+        return (stock.add_relative_pose(*chunk.both(row), each) for row, each in enumerate(geometries))
     return geometries
 
 

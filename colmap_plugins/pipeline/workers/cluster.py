@@ -36,7 +36,7 @@ class _Machine:
 class ClusterExecutor:
     """Implements `Executor`."""
 
-    task_seconds = 0.5
+    task_seconds = 1.0
 
     def __init__(self, worker: Worker, client: Any) -> None:
         self._run_id, self._hooks = uuid.uuid4().bytes, pickle_hooks(worker.hooks, PAIR_HOOKS)

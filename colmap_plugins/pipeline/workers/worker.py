@@ -5,7 +5,7 @@ A built-in plugin takes the whole chunk in one call. Any other is called for eac
 
 import dataclasses
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -54,7 +54,7 @@ class Worker:
     options: MatchOptions
 
     def run_task(self, task: Task, load: Callable[[int], Features]) -> Finished:
-        """Finishes at least one pair, and all unless a plugin is slow."""
+        """Finishes at least one pair, and all unless some take long one at a time."""
         start = time.monotonic()
         run = _ChunkRun(self.hooks, self.options, Chunk.load(task.pairs, load), task.jobs)
         num_inliers = np.where(run.is_touched, 0, UNTOUCHED)[: run.size]
@@ -144,10 +144,8 @@ class _ChunkRun:
             if not self.is_touched[row] or (job.is_irreplaceable and not counts[row]):
                 self.is_touched[row], self._is_saved[row] = job.stored_matches is not None, False
                 if job.stored_matches is not None:
-                    stored[row], self._is_saved[row] = (
-                        check_matches(*self._chunk.both(row), job.stored_matches),
-                        job.saves_stored,
-                    )
+                    stored[row] = check_matches(*self._chunk.both(row), job.stored_matches)
+                    self._is_saved[row] = job.saves_stored
         self._matches = self._matches.replace(np.array(list(stored), int), ChunkMatches.join(stored.values()))
 
     def _verify(self) -> None:
@@ -157,7 +155,7 @@ class _ChunkRun:
                 break
             if verifier.in_chunk:
                 found = verifier.in_chunk(self._chunk.take(rows), self._matches.take(rows), self._options)
-                self._geometries.update(zip(rows.tolist(), found, strict=True))
+                self._geometries |= self._each(rows, partial(_next_of, found))
             else:
                 self._geometries |= self._each(rows, partial(self._call, verifier, check_geometry))
             is_due[list(self._geometries)] = False
@@ -205,3 +203,7 @@ class _ChunkRun:
                 self.size = row + 1
                 break
         return answers
+
+
+def _next_of(answers: Iterator[Any], _row: int) -> Any:
+    return next(answers)
