@@ -78,7 +78,7 @@ def exhaustive_schedule(collection: Collection, options: MatchOptions) -> Counte
     return CountedSchedule(exhaustive_batches(image_ids, tile), len(image_ids) * (len(image_ids) - 1) // 2)
 
 
-def exhaustive_batches(image_ids: Sequence[int], tile: int = _LEARNING_TILE) -> Iterator[np.ndarray]:
+def exhaustive_batches(image_ids: Sequence[int], tile: int) -> Iterator[np.ndarray]:
     """(K, 2) batches that hold each pair once."""
     ids = np.asarray(image_ids, np.int64)
     for row, start1 in enumerate(range(0, len(ids), tile)):

@@ -85,6 +85,7 @@ class Dispatcher:
         self._executor, self._collection, self._on_waiting = executor, collection, on_waiting
         self._images = ImageRows(collection.images)
         self._sizes = np.array([image.num_features for image in collection.images.values()], np.float64)
+        self._num_features = self._sizes.sum()
         self._orders: list[Order] = []
         self._in_flight: dict[Future, _Sent] = {}
         self._speed = self._last_work = self._unsent_work = 0.0  # in a second, in the last task, and in all
@@ -160,17 +161,16 @@ class Dispatcher:
     def _memory(self) -> float:
         """The bytes that images in flight may take, whatever the cache drops."""
         limit = self._collection.memory_limit
-        return limit / 2 if self._bytes(self._sizes).sum() > limit else np.inf
-
-    def _bytes(self, sizes: np.ndarray) -> np.ndarray:
-        return BYTES_PER_IMAGE + self._collection.bytes_per_feature * sizes
+        total = BYTES_PER_IMAGE * len(self._sizes) + self._collection.bytes_per_feature * self._num_features
+        return limit / 2 if total > limit else np.inf
 
     def _fit(self, rows: np.ndarray, nodes: np.ndarray, max_bytes: float) -> tuple[np.ndarray, float]:
         """The first rows whose images fit, or one, and the bytes of those."""
         if max_bytes == np.inf:
             return rows, 0.0
         images, firsts = np.unique(nodes[rows], return_index=True)
-        totals = np.bincount(firsts // 2, self._bytes(self._sizes[images]), len(rows)).cumsum()
+        each = BYTES_PER_IMAGE + self._collection.bytes_per_feature * self._sizes[images]
+        totals = np.bincount(firsts // 2, each, len(rows)).cumsum()
         count = max(int(np.searchsorted(totals, max_bytes)), 1)
         return rows[:count], totals[count - 1]
 
