@@ -131,6 +131,7 @@ class MatchOptions(Options):
     max_distance: float | None = _number(None, 0.001)
     cross_check: bool = True
     early_stop: bool = True
+    deep_pass: bool = True
     guided_matching: bool = False
 
     # Verification.
@@ -182,12 +183,17 @@ class MatchOptions(Options):
         return self.guided_matching or not self.skip_geometric_verification
 
 
+class DeepOptions(MatchOptions):
+    """The same options, as hooks get them for a pair of the deep pass."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class MapOptions(Options):
     """The keyword arguments of `map_images`."""
 
     mapper: str = _choice(MAPPERS)
     remove_lookalikes: bool = True
+    deep_pass: bool = True
     min_num_inliers: int = _number(15, 0)
     ignore_watermarks: bool = True
     refine_principal_point: bool = True  # where the data pins it down

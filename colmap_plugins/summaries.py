@@ -38,6 +38,8 @@ class Summary:
     num_stored: int = 0  # scheduled pairs that were already finished
     num_pruned: int = 0
     num_skipped: int = 0  # pairs that lack the features to be matched
+    num_deep_tries: int = 0  # pairs that the deep pass tried, which no count above includes
+    num_deep_links: int = 0  # of those, pairs that now link their images
     seconds: float = 0.0
     cancelled: bool = False
     plugins: list[str] = field(default_factory=list)  # users' plugins, in call order
@@ -53,6 +55,8 @@ class Summary:
             f"{self.num_images:,} images in {self.seconds:.1f} s: "
             f"{self.num_verified:,} verified, with {self.num_inliers:,} inliers."
         ]
+        if self.num_deep_links:
+            lines.append(f"The deep pass linked {self.num_deep_links:,} of {self.num_deep_tries:,} pairs.")
         if self.num_stored:
             lines.append(
                 f"Skipped {self.num_stored:,} finished pairs; "

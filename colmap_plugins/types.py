@@ -198,6 +198,13 @@ class PairResult(NamedTuple):
     geometry: TwoViewGeometry | None  # None leaves new matches unverified
 
 
+class Found(NamedTuple):
+    """What the deep pass makes of a pair."""
+
+    matches: np.ndarray  # (M, 2) uint32: those that agree with their neighbours
+    geometry: TwoViewGeometry
+
+
 class Status(StrEnum):
     MATCHED = "matched"  # matched or verified in this run
     STORED = "stored"  # answered by rows that were already in the database
@@ -267,6 +274,10 @@ class Collection(Protocol):
         """Whether the run's pairs are MatchMiner's, and none a user's. Known from the first batch on."""
 
     @property
+    def try_deeply(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """For the built-in schedulers: the (K,) inliers of (K, 2) image ids. None without a deep pass."""
+
+    @property
     def demands(self) -> set[Demand]:
         """Plugins add theirs in `start_run`."""
 
@@ -282,6 +293,9 @@ class Collection(Protocol):
 
     def stored_outcomes(self) -> Iterator[Outcome]:
         """Every pair that has a stored geometry, linked or not, in pair id order."""
+
+    def links(self) -> np.ndarray:
+        """(K, 2) the image ids of every stored pair that links its images, in pair id order."""
 
     def matched_pairs(self) -> Iterator[tuple[int, int]]:
         """Every pair that has stored matches, in pair id order."""

@@ -31,6 +31,7 @@ from colmap_plugins.types import (
 )
 
 logger = logging.getLogger(__name__)
+_COLUMNS = "pairs", "num_matches", "num_inliers", "configs"
 _BATCH_INLIERS = 2**21  # 16 MB, and enough that a query's own cost is small
 
 
@@ -60,6 +61,7 @@ class ViewGraph:
     #: What one built-in plugin leaves for the next, by its type. All selections of a graph share it.
     shared: dict[type, Any] = field(default_factory=dict, repr=False)
     _dropped: Mapping[Pair, np.ndarray] = field(default_factory=dict, repr=False)  # rows of stored inliers
+    _found: Mapping[Pair, TwoViewGeometry] = field(default_factory=dict, repr=False)  # in place of the stored
     _warned: set[str] = field(default_factory=set, repr=False)
 
     def __post_init__(self) -> None:
@@ -131,6 +133,8 @@ class ViewGraph:
             for pair, found in zip(
                 batch.pairs.tolist(), self.database.read_inliers(batch.pairs), strict=True
             ):
+                if own := self._found.get((pair[0], pair[1])):
+                    found = own.inlier_matches
                 if isinstance(found, DamagedPairError):
                     self._warn(found)
                 parts.append(NO_INDICES if isinstance(found, DamagedPairError) else self._kept(pair, found))
@@ -161,7 +165,9 @@ class ViewGraph:
         for pair in self.pairs.tolist():
             geometry = NO_GEOMETRY
             with suppress(DamagedPairError):
-                geometry = self.database.read_geometry(*pair) or NO_GEOMETRY
+                geometry = (
+                    self._found.get((pair[0], pair[1])) or self.database.read_geometry(*pair) or NO_GEOMETRY
+                )
             yield dataclasses.replace(geometry, inlier_matches=self._kept(pair, geometry.inlier_matches))
 
     def matrices(self, name: str) -> np.ndarray:
@@ -198,6 +204,29 @@ class ViewGraph:
         thinned = {pair: other.reasons.get(pair, "") for pair in other._dropped}
         return self.select(keep, reasons)._drop(other._dropped, thinned)
 
+    def with_geometries(self, found: Mapping[Pair, TwoViewGeometry]) -> ViewGraph:
+        """With these in place of the stored ones, also for new pairs. The database stays as it is."""
+        new = np.array(
+            [
+                (*pair, len(each.inlier_matches), len(each.inlier_matches), each.config)
+                for pair, each in found.items()
+            ],
+            np.int64,
+        ).reshape(-1, 5)
+        rows = np.r_[new, np.c_[self.pairs, self.num_matches, self.num_inliers, self.configs]]
+        rows = rows[np.unique(blobs.pair_id(*rows[:, :2].T), return_index=True)[1]]
+        return dataclasses.replace(
+            self,
+            **dict(zip(_COLUMNS, (rows[:, :2], *rows[:, 2:].T), strict=True)),
+            _found={**self._found, **found},
+            _dropped={pair: own for pair, own in self._dropped.items() if pair not in found},
+        )
+
+    def are_changed(self) -> np.ndarray:
+        """(P,) which have other inliers than the stored ones."""
+        changed = self._found.keys() | self._dropped.keys()
+        return np.array([pair in changed for pair in map(tuple, self.pairs.tolist())], np.bool_)
+
     def select_images(self, image_ids: Iterable[int]) -> ViewGraph:
         chosen = set(image_ids)
         images = MappingProxyType({i: image for i, image in self.images.items() if i in chosen})
@@ -212,8 +241,9 @@ class ViewGraph:
         update_layout(path, path)
         with Database(path, write=True) as copy:
             for batch in self.batches():  # COLMAP would read a damaged pair as it is
-                is_changed = np.diff(batch.inliers().starts) != [*map(batch._num_stored, range(len(batch)))]
-                changed = batch._take(is_changed)
+                changed = batch._take(
+                    batch.are_changed() | (np.diff(batch.inliers().starts) != batch.num_inliers)
+                )
                 rows = zip(changed.pairs.tolist(), changed.geometries(), strict=True)
                 copy.write_pairs([PairResult(a, b, None, geometry) for (a, b), geometry in rows])
             tables = PhotoTables(copy)
@@ -222,8 +252,7 @@ class ViewGraph:
             tables.add_missing_frames()
 
     def _take(self, rows: Any) -> ViewGraph:
-        columns = ("pairs", "num_matches", "num_inliers", "configs")
-        return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in columns})
+        return dataclasses.replace(self, **{name: getattr(self, name)[rows] for name in _COLUMNS})
 
     def _pair(self, row: Any) -> Pair:
         return int(self.pairs[row, 0]), int(self.pairs[row, 1])

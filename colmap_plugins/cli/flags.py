@@ -33,6 +33,11 @@ _COMMON = (
 _SCHEDULER = click.option(
     "--scheduler", metavar="ADDRESS", help="Work on the workers of this Dask scheduler."
 )
+_DEEP_PASS = click.option(
+    "--deep-pass/--no-deep-pass",
+    default=None,
+    help="Whether to try much harder for photos that would be left out.  [default: deep-pass]",
+)
 _EXTRACTION = (
     click.option(
         "--extractor",
@@ -57,6 +62,7 @@ _MAPPING = (
         default=None,
         help="Whether to keep false pairs between look-alike structures from the mapper.  [default: remove]",
     ),
+    _DEEP_PASS,
     click.option("--overwrite", is_flag=True, default=None, help="Replace existing models and reports."),
 )
 _MATCHING = (
@@ -77,6 +83,7 @@ _MATCHING = (
     click.option(
         "--guided-matching", is_flag=True, default=None, help="Match again under each pair's geometry."
     ),
+    _DEEP_PASS,
     click.option("--min-num-inliers", type=int, help="Inliers that link a pair.  [default: 15]"),
     click.option("--max-error", type=float, metavar="PIXELS", help="An inlier's error.  [default: 4]"),
     click.option("--max-ratio", type=float, help="Store only matches that pass this ratio test."),

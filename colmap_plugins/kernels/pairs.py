@@ -24,13 +24,17 @@ def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
     return pairs[first_occurrences(pairs)]
 
 
+def places_in_groups(groups: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """(K,) each row's place among those of its group, from 0 for the least key."""
+    order = np.lexsort((keys, groups))
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return places
+
+
 def places_by_strength(pairs: np.ndarray, strengths: np.ndarray) -> np.ndarray:
     """(K, 2) each pair's place among those of each of its two images, from 0 for the strongest."""
-    images = pairs.ravel()
-    order = np.lexsort((-strengths.repeat(2), images))
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order)) - np.searchsorted(images[order], images[order])
-    return places.reshape(-1, 2)
+    return places_in_groups(pairs.ravel(), -strengths.repeat(2)).reshape(-1, 2)
 
 
 def stored_inliers(collection: Collection) -> np.ndarray:

@@ -21,6 +21,8 @@ _NUM_PARTNERS = 12  # of each image: its nearest, and ever fewer of the rest
 # A point should be matched from as far aside as it has been already, plus a little, within SIFT's limits.
 _MAX_ANGLE, _EXTRA_ANGLE, _MAX_ZOOM = np.radians(25), np.radians(2), 1.5
 _HIDING_DEPTH = 0.85  # of a point's distance; what lies nearer in its cell may hide it
+# Other images' points hide only what lies this much further again, or else two copies would hide each other.
+_FOREGROUND_MARGIN, _MAX_SPARSE_IMAGES = 1.7, 100
 _MARGIN = 0.02  # of an image's side, in which few features are found
 # Cells and points that are added to each count, so that a sliver of overlap proves little.
 _PRIOR_CELLS, _PRIOR_POINTS = 15, 5
@@ -119,6 +121,24 @@ class _Views:
             self._samples[row], self._depths[row] = tracks.numbers[chosen], np.median(distances[chosen])
             self._pixel_sizes[row] = self._cameras[row].cam_from_img_threshold(1)
             np.minimum.at(self._nearest[row], cells[order], distances[chosen])
+        if 0 < len(self._samples) <= _MAX_SPARSE_IMAGES:
+            self._add_foregrounds(self._xyz[np.unique(np.concatenate([*self._samples.values()]))])
+
+    def _add_foregrounds(self, xyz: np.ndarray) -> None:
+        """In a sparse capture, a photo may have no points on a thing in front that others have matched."""
+        for row in self._samples:
+            places, nearest = (
+                self._places(row, offsets := xyz - self._centers[row]),
+                np.full(NUM_CELLS, np.inf),
+            )
+            is_inside = np.maximum(*np.abs(places - 0.5).T) < 0.5
+            np.minimum.at(nearest, cells_of(places[is_inside]), _lengths(offsets[is_inside]))
+            around = np.where(ADJACENT, nearest, np.inf).min(axis=1)
+            self._nearest[row] = np.minimum(self._nearest[row], around * _FOREGROUND_MARGIN)
+
+    def _places(self, row: int, offsets: np.ndarray) -> np.ndarray:
+        """(K, 2) from 0 to 1 across an image, of points at these offsets from its camera."""
+        return self._cameras[row].img_from_cam(offsets @ self._scene.poses[row, :, :3].T) / self._size(row)
 
     def _size(self, row: int) -> np.ndarray:
         return np.maximum([self._cameras[row].width, self._cameras[row].height], 1)
@@ -146,7 +166,7 @@ class _Views:
         numbers, owners = np.concatenate(samples), np.repeat(np.arange(len(samples)), [*map(len, samples)])
         here = self._xyz[numbers] - self._centers[row]
         there = here + (self._centers[row] - self._centers[partners])[owners]
-        places = self._cameras[row].img_from_cam(here @ self._scene.poses[row, :, :3].T) / self._size(row)
+        places = self._places(row, here)
         distances, other_distances = _lengths(here), _lengths(there)
         sizes = distances * self._pixel_sizes[row], other_distances * self._pixel_sizes[partners][owners]
         is_due = np.maximum(*np.abs(places - 0.5).T) < 0.5 - _MARGIN

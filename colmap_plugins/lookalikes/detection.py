@@ -27,6 +27,7 @@ class Evidence(StrEnum):
     UNCONFIRMED = "unconfirmed"  # the scene has look-alikes, and no model bears this link out
     MODEL = "model"  # the best model puts what its two images show in different places
     FOLD = "fold"  # with it, the model puts two places on top of each other
+    TEXTURE = "texture"  # it matches only a repeated texture, and not where the model puts it
 
 
 class Lookalike(NamedTuple):

@@ -1,14 +1,17 @@
 """One explanation of the photos: some pairs, their rough models, and how well those fit all matches."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from colmap_plugins.kernels.pairs import pair_rows
-from colmap_plugins.lookalikes.folds import NO_FOLD, Fold, worst_fold
+from colmap_plugins.kernels.pairs import pair_rows, places_by_strength
+from colmap_plugins.lookalikes.folds import NO_FOLD, SUSPECT, Fold, worst_fold
 from colmap_plugins.mapping.agreement import MIN_AGREEMENT, PairSamples
+from colmap_plugins.mapping.asking import Ask, extend, missing_images
 from colmap_plugins.mapping.drafting import Draft, Drafter
 from colmap_plugins.mapping.loops import MIN_IMAGES_TO_DRIFT
+from colmap_plugins.mapping.placement import NUM_WITNESSES
 from colmap_plugins.mapping.scene import Points, Scene, Tracks
 from colmap_plugins.view_graph import ViewGraph
 
@@ -16,6 +19,10 @@ from colmap_plugins.view_graph import ViewGraph
 CONTRADICTED, CONFIRMED = 0.2, 0.8
 _IN_DOUBT = 0.027  # a fold's score from which rivals are tried, which costs only time
 _MIN_STRONG_SHARE = 0.4  # of the inliers of its images' best pairs; a weaker false pair folds nothing
+_MAX_SPARSE_PAIRS = 2000  # a denser capture has true pairs that are stronger than any on a repeated texture
+# Of the best pairs, at COLMAP's limit in pixels. Folds fail under a fifth, and a carpet over two fifths.
+_MIN_TORN_SHARE, _MAX_ERROR = 0.3, 4.0
+_MAX_CONTRADICTED_SHARE = 0.1  # of the strong pairs without textures, of which a few are false too
 _OBSERVATIONS_PER_IMAGE = 2500  # which fill its cells several times over
 
 
@@ -25,16 +32,64 @@ def unfold(graph: ViewGraph, drafter: Drafter, *, is_thorough: bool = False) -> 
     A model of all pairs that raises no doubt settles it, unless `is_thorough`: another mapper may fall for
     pairs that ours has not.
     """
-    draft = drafter.draft(graph)
-    tracks = draft.problem.tracks
-    stride = len(tracks.images) // (_OBSERVATIONS_PER_IMAGE * len(graph.images)) + 1
-    best = Explanation(drafter, draft, tracks.select(tracks.numbers % stride == 0), _strong_part(graph))
-    if is_thorough or best.folded_images or best.contradicts_a_strong_pair:
+    first, ask = Explanation.of_all(drafter, drafter.draft(graph)), graph.shared.get(Ask)
+    is_in_doubt = first.folded_images or first.contradicts_a_strong_pair
+    plain = _Plain.of(first, ask) if ask and _is_torn(first.draft, drafter) else None
+    best = first
+    if (is_thorough or is_in_doubt) and not (plain and plain.explanation.size >= first.size):
         from colmap_plugins.lookalikes.rivals import settle  # and NetworkX and OpenCV with it
 
-        best = settle(best)
+        best = settle(first)
+    if plain and (plain.explanation.size >= best.size or plain.contradicts(best)):
+        best = plain.explanation
+    elif (
+        ask and best.draft.scenes is first.draft.scenes
+    ):  # after a rival, it would find the look-alikes again
+        best = _extended(best, ask)
     drafter.kept = best.draft
     return best.graph
+
+
+def _is_torn(draft: Draft, drafter: Drafter) -> bool:
+    """Whether the models fail many of their photos' best pairs. A folded one explains nearly all."""
+    graph = draft.graph
+    if len(graph) > _MAX_SPARSE_PAIRS or not draft.scenes:
+        return len(graph) <= _MAX_SPARSE_PAIRS
+    is_concerned = np.any([missing_images(draft), *(scene.is_registered for scene in draft.scenes)], axis=0)
+    is_best = places_by_strength(graph.pairs, graph.num_inliers).min(axis=1) < NUM_WITNESSES
+    samples = PairSamples(graph.select(is_best & is_concerned[pair_rows(graph)[:, 0]]), drafter.keypoints)
+    shares = np.fmax.reduce([samples.agreement(scene, _MAX_ERROR) for scene in draft.scenes])
+    return bool(np.mean(~(shares >= CONFIRMED)) > _MIN_TORN_SHARE)
+
+
+class _Plain(NamedTuple):
+    """A sound explanation that does without repeated textures, and the pairs that placed its photos."""
+
+    explanation: "Explanation"
+    pairs: ViewGraph
+
+    @classmethod
+    def of(cls, first: "Explanation", ask: Ask) -> "_Plain | None":
+        from colmap_plugins.lookalikes.textures import without_textures
+
+        if not (found := without_textures(first.graph, first.drafter, ask)):
+            return None
+        explanation = Explanation.of_all(first.drafter, found[0])
+        return cls(explanation, found[1]) if explanation.fold.score < SUSPECT else None
+
+    def contradicts(self, other: "Explanation") -> bool:
+        samples = PairSamples(_strong_part(self.pairs), other.drafter.keypoints)
+        shares = samples.agreement(other.draft.scenes[0])
+        return bool((shares < MIN_AGREEMENT).sum() > _MAX_CONTRADICTED_SHARE * np.isfinite(shares).sum())
+
+
+def _extended(explanation: "Explanation", ask: Ask) -> "Explanation":
+    """With the photos that the deep pass adds, unless they fold it."""
+    draft = extend(explanation.draft, explanation.drafter, ask)
+    if draft is explanation.draft:
+        return explanation
+    extended = Explanation.of_all(explanation.drafter, draft)
+    return extended if extended.fold.score <= max(SUSPECT, explanation.fold.score) else explanation
 
 
 def _strong_part(graph: ViewGraph) -> ViewGraph:
@@ -51,6 +106,13 @@ class Explanation:
         self.drafter, self.draft, self.graph, self._tracks = drafter, draft, draft.graph, tracks
         self.may_have_drifted = any(scene.size >= MIN_IMAGES_TO_DRIFT for scene in draft.scenes)
 
+    @classmethod
+    def of_all(cls, drafter: Drafter, draft: Draft) -> "Explanation":
+        """One that is judged by its own pairs."""
+        tracks = draft.problem.tracks
+        stride = len(tracks.images) // (_OBSERVATIONS_PER_IMAGE * len(draft.graph.images)) + 1
+        return cls(drafter, draft, tracks.select(tracks.numbers % stride == 0), _strong_part(draft.graph))
+
     def of(self, graph: ViewGraph, posed_as: "Explanation | None" = None) -> "Explanation":
         """Another, which is mapped anew unless it takes the poses of one."""
         scenes = posed_as.draft.scenes if posed_as else None
@@ -61,6 +123,10 @@ class Explanation:
             self._tracks,
             self._strong,
         )
+
+    @property
+    def size(self) -> int:
+        return max((scene.size for scene in self.draft.scenes), default=0)
 
     def size_among(self, images: np.ndarray) -> int:
         """The most of those under an (N,) mask that one model has."""

@@ -78,9 +78,11 @@ def remove_lookalikes(
 def write_copy(graph: ViewGraph, filtered: ViewGraph, output: Path, *, overwrite: bool) -> RemovalSummary:
     """Copy a graph's database, with an empty geometry for each pair that was filtered out as a look-alike.
 
-    A pair that has lost inliers is written without them.
+    A pair whose inliers have changed is written with those that it has now.
     """
     reasons = {pair: why for pair, why in filtered.reasons.items() if isinstance(why, Lookalike)}
+    stored = set(map(tuple, graph.pairs.tolist()))  # and not found by the mapper's deep pass
+    reasons = {pair: why for pair, why in reasons.items() if pair in stored}
     gone = graph.select([pair in reasons for pair in map(tuple, graph.pairs.tolist())])
     rows, inliers = {pair: row for row, pair in enumerate(map(tuple, gone.pairs.tolist()))}, gone.inliers()
     summary, results = RemovalSummary(str(graph.database.path), str(output), len(graph)), []
@@ -89,7 +91,7 @@ def write_copy(graph: ViewGraph, filtered: ViewGraph, output: Path, *, overwrite
         summary.removed.append(RemovedPair(*graph.names(pair), len(matches), evidence, reason))
         # A pair without stored matches would be matched again.
         results.append(PairResult(*pair, None if gone.num_matches[rows[pair]] else matches, NO_GEOMETRY))
-    thinned = filtered.select([pair in filtered.reasons for pair in map(tuple, filtered.pairs.tolist())])
+    thinned = filtered.select(filtered.are_changed())
     results += [
         PairResult(a, b, None, geometry)
         for (a, b), geometry in zip(thinned.pairs.tolist(), thinned.geometries(), strict=True)

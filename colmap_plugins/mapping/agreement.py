@@ -20,9 +20,9 @@ MIN_AGREEMENT = 0.5  # of a pair's inliers. Nearly all pairs lie close to none o
 class PairSamples:
     """A few inliers of each pair of a graph, as tracks of two. Images are rows, in the graph's order."""
 
-    def __init__(self, graph: ViewGraph, keypoints: Sequence[np.ndarray]) -> None:
+    def __init__(self, graph: ViewGraph, keypoints: Sequence[np.ndarray], size: int = _SAMPLE_SIZE) -> None:
         self.pairs = pair_rows(graph)
-        matches, starts = graph.sample_inliers(_SAMPLE_SIZE)
+        matches, starts = graph.sample_inliers(size)
         self.numbers = np.repeat(np.arange(len(graph)), np.diff(starts))  # each track's pair
         images, features = self.pairs[self.numbers].astype(np.int32).ravel(), matches.astype(np.int32).ravel()
         self.tracks = Tracks(
@@ -31,15 +31,23 @@ class PairSamples:
         for row, observations in self.tracks.by_image.items():
             self.tracks.pixels[observations] = keypoints[row][features[observations], :2]
 
-    def agreement(self, scene: Scene) -> np.ndarray:
+    def agreement(self, scene: Scene, max_error: float = _MAX_ERROR) -> np.ndarray:
         """(P,) the share of each pair whose rays meet in front of both cameras; NaN if one is missing."""
+        has_poses = scene.is_registered[self.pairs].all(axis=1)
+        counts = np.bincount(self.numbers, minlength=len(self.pairs)) * has_poses
+        return np.bincount(self.numbers, self.are_agreed(scene, max_error), len(self.pairs)) / np.where(
+            counts, counts, np.nan
+        )
+
+    def are_agreed(self, scene: Scene, max_error: float) -> np.ndarray:
+        """(T,) the inliers whose rays meet. It means nothing in a pair that is not registered."""
         tracks, is_registered = self.tracks, scene.is_registered
         rays, limits = np.zeros((len(tracks.images), 3), np.float32), np.zeros(len(scene.images))
         for row, observations in tracks.by_image.items():
             if is_registered[row]:
                 camera = to_pycolmap(scene.images[row].camera)
                 rays[observations] = camera.cam_ray_from_img(tracks.keypoints(row)) @ scene.poses[row, :, :3]
-                limits[row] = camera.cam_from_img_threshold(_MAX_ERROR)
+                limits[row] = camera.cam_from_img_threshold(max_error)
         steps = np.nan_to_num(np.subtract(*scene.centers[self.pairs.T[::-1]]))
         steps /= np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1e-300)
         first, second, steps = rays[::2], rays[1::2], steps.astype(np.float32)[self.numbers]
@@ -48,9 +56,7 @@ class PairSamples:
             np.einsum("ij,ij->i", steps, each) for each in (first, second, np.cross(first, second))
         )
         # Sampson's error on the sphere, and then that the rays converge.
-        is_agreed = (off_plane**2 <= limits**2 * (2 - along1**2 - along2**2)) & (along2 - along1 < limits)
-        counts = np.bincount(self.numbers, minlength=len(self.pairs)) * is_registered[self.pairs].all(axis=1)
-        return np.bincount(self.numbers, is_agreed, len(self.pairs)) / np.where(counts, counts, np.nan)
+        return (off_plane**2 <= limits**2 * (2 - along1**2 - along2**2)) & (along2 - along1 < limits)
 
     def confirmation(self, scene: Scene, points: Points) -> np.ndarray:
         """(P,) the share of each pair in which one feature's point lands on the other; NaN if few have one.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -68,18 +68,26 @@ class Drafter:
         may_change = self.settings.ba_refine_focal_length and not self.settings.constant_cameras
         return with_fisheyes_estimated(self.scene, self._graph, self.keypoints) if may_change else self.scene
 
-    def draft(self, graph: ViewGraph, scenes: list[Scene] | None = None) -> Draft:
-        """`scenes` are its poses, if they are known from a part of the graph."""
+    def draft(
+        self,
+        graph: ViewGraph,
+        scenes: list[Scene] | None = None,
+        *,
+        starts: Sequence[Scene] = (),
+        is_settled: np.ndarray | None = None,
+    ) -> Draft:
+        """`scenes` are its poses, if they are known from a part of the graph. `starts` are grown further."""
         from colmap_plugins.mapping.problem import Problem
         from colmap_plugins.mapping.registration import Registration
         from colmap_plugins.mapping.tracks import build_tracks
 
-        if self.kept and self.kept.is_of(graph):
+        if self.kept and self.kept.is_of(graph) and is_settled is None:
             return self.kept
         pairs = pair_rows(graph.strongest_first())
         tracks = build_tracks(graph, self.keypoints, self.report)
-        problem = Problem(self._initial, tracks, pairs, self._options, self.settings, self._solve)
-        return Draft(graph, problem, scenes or Registration(problem, self.report).run())
+        problem = Problem(self._initial, tracks, pairs, self._options, self.settings, self._solve, is_settled)
+        self._solve("set_thorough", problem.is_thorough)
+        return Draft(graph, problem, scenes or Registration(problem, self.report).run(starts))
 
     def report(self, num_registered: int = 0) -> None:
         self._count = max(self._count, num_registered)

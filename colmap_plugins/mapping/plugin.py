@@ -12,8 +12,10 @@ import pycolmap
 from colmap_plugins.hookspecs import hookimpl
 from colmap_plugins.kernels.pairs import pair_rows, places_by_strength
 from colmap_plugins.mapping.agreement import PairSamples
+from colmap_plugins.mapping.asking import Ask, extend
 from colmap_plugins.mapping.colors import keypoint_colors, point_colors
-from colmap_plugins.mapping.drafting import Drafter
+from colmap_plugins.mapping.drafting import Draft, Drafter
+from colmap_plugins.mapping.hinges import LOOSE, find_loose
 from colmap_plugins.mapping.placement import NUM_WITNESSES, Misplaced, find_misplaced
 from colmap_plugins.mapping.scene import Points, Scene, rig_to_pycolmap
 from colmap_plugins.mapping.settings import colmap_settings, needs_colmap
@@ -47,7 +49,6 @@ class FastMapper:
 def _map(graph: ViewGraph, drafter: Drafter, readers: ThreadPoolExecutor | None) -> list[Any]:
     """While the drafter's process solves, `readers` read the colours."""
     from colmap_plugins.kernels.compiling import announcing_compilation
-    from colmap_plugins.mapping.finishing import Finisher
 
     images, wants_colors = drafter.scene.images, drafter.settings.extract_colors
     colors = {
@@ -56,13 +57,31 @@ def _map(graph: ViewGraph, drafter: Drafter, readers: ThreadPoolExecutor | None)
         if readers and wants_colors
     }
     with announcing_compilation():
-        _, problem, scenes = drafter.draft(graph)
-        finished = [_checked(graph, drafter, *each) for each in map(Finisher(problem).finish, scenes)]
+        draft = drafter.draft(graph)
+        if not drafter.kept and (ask := graph.shared.get(Ask)):  # or else the filter has asked already
+            draft = extend(draft, drafter, ask)
+        finished = [
+            _checked(draft.graph, drafter, *_finished(draft, drafter, scene)) for scene in draft.scenes
+        ]
     finished = [each for each in finished if len(each[1].xyz)]
     by_image = [drafter.wait_for(colors[row]) if row in colors else None for row in range(len(images))]
     if finished and wants_colors:
         _report_missing([images[row].name for row in colors if by_image[row] is None], readers is not None)
     return [_to_pycolmap(drafter, scene, points, by_image) for scene, points in finished]
+
+
+def _finished(draft: Draft, drafter: Drafter, scene: Scene) -> tuple[Scene, Points]:
+    """Without what is held too loosely, which would also have bent the rest."""
+    from colmap_plugins.mapping.finishing import Finisher
+
+    graph, problem, _ = draft
+    scene, points = Finisher(problem).finish(scene)
+    is_loose = find_loose(scene, points, graph, drafter.keypoints, problem.is_settled)
+    if not is_loose.any():
+        return scene, points
+    names = [scene.images[row].name for row in np.flatnonzero(is_loose)]
+    graph.shared.setdefault(Misplaced, {}).update(dict.fromkeys(names, LOOSE))
+    return Finisher(problem).finish(scene.without(is_loose))
 
 
 def _checked(graph: ViewGraph, drafter: Drafter, scene: Scene, points: Points) -> tuple[Scene, Points]:

@@ -27,6 +27,13 @@ class Problem:
     options: MapOptions
     settings: Any  # pycolmap.IncrementalPipelineOptions
     solve: Callable[..., Any]  # calls a method of a `Solver`
+    #: Only where the deep pass has been asked: (N,) the images that were placed without it.
+    is_settled: np.ndarray | None = None
+
+    @property
+    def is_thorough(self) -> bool:
+        """For a sparse capture: points of two images count too, and fewer may register an image."""
+        return self.is_settled is not None
 
     @cached_property
     def frames(self) -> np.ndarray:

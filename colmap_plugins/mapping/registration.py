@@ -1,7 +1,7 @@
 """Starting and growing models from few tracks. docs/methods/mapping.md explains the steps."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ _STARTS = Start(1.0, 1.0, False), Start(1.0, 0.5, True), Start(0.5, 0.125, True)
 _LAST_STARTS = Start(1.0, 0.5, True), Start(0.5, 0.125, True), Start(0.25, 0.125, True)
 _MAX_STARTS = 4  # that are grown; a group that none of them spreads through holds no model
 _SEED_FRAMES = 8  # enough to fix the lens, and for a bent model to fit worse than a straight one
+_MIN_CONFINED = 3  # frames; a start that gets further is not what holds a model back
 _NUM_RIVALS = 3  # starts from several guessed focal lengths, each of which may be bent and would stay so
 # Frames added with all their tracks, before the cheaper thinned ones take over again.
 _RETRIED_SHARE, _MIN_RETRIED = 0.1, 10
@@ -35,9 +36,13 @@ class Registration:
         self._problem, self._progress = problem, progress
         self._is_mapped = np.zeros(len(problem.frames), np.bool_)  # by an earlier model
 
-    def run(self) -> list[Scene]:
-        """The models' poses, from the largest group of linked images down."""
+    def run(self, starts: Sequence[Scene] = ()) -> list[Scene]:
+        """The models' poses: those that are given, grown, and then from the largest group of images down."""
         scenes: list[Scene] = []
+        for scene in starts:
+            if (scene.is_registered & ~self._is_mapped).any():
+                scenes = self._add(scenes, self._grow(scene, scene.is_registered, scene.is_registered))
+                self._is_mapped = np.any([each.is_registered for each in scenes], axis=0)
         problem, settings, rows = self._problem, self._problem.settings, np.arange(len(self._is_mapped))
         is_left, links = ~self._is_mapped, np.r_[problem.pairs, np.c_[rows, problem.frames]]
         while len(scenes) < (settings.max_num_models if settings.multiple_models else 1) and is_left.any():
@@ -102,14 +107,18 @@ class Registration:
         problem, initial, stunted = self._problem, self._problem.initial, self._problem.initial
         found = find_seeds(tracks.select(is_keyframe[tracks.images]), initial, problem.frames, TO_REGISTER)
         full_size = max(min(_SEED_FRAMES, int(0.8 * is_keyframe.sum())), 2)
-        best_merit = 0, 0.0
+        best_merit, confined = (0, 0.0), set[int]()  # seeds that start well, and run out of neighbours
         for rule, seeds in zip(_STARTS, itertools.tee(found, len(_STARTS)), strict=True):
             rivals: list[tuple[float, Scene]] = []
-            for seed in seeds:
+            for number, seed in enumerate(seeds):
+                if number in confined:
+                    continue
                 scene = self._run("start", initial, seed.tracks, seed.pairs, rule, _SEED_FRAMES)
                 cameras = {scene.images[row].camera for row in np.flatnonzero(scene.is_registered)}
                 merit = min(scene.size, full_size), self._support(scene, seed.tracks, may_split=True)
                 if merit[0] < full_size or merit[1] < _MIN_SEED_SUPPORT:
+                    if merit[0] > _MIN_CONFINED and merit[1] >= _MIN_SEED_SUPPORT:
+                        confined.add(number)
                     stunted, best_merit = (scene, merit) if merit > best_merit else (stunted, best_merit)
                 elif sum(not camera.has_prior_focal_length for camera in cameras) < 2:
                     yield scene

@@ -36,6 +36,7 @@ _MAX_IMAGES_FOR_CHOLESKY = 10_000  # thinned problems are sparse, and iterating 
 _TRIES = 4  # initial pairs in one call; if so many lead nowhere, so will the weaker ones
 # Registering without points is slow, and only for weak photos: if a strong one fails, the model is wrong.
 _MAX_STRUCTURE_LESS_FEATURES, _STRUCTURE_LESS_TRIES = 500, 10
+_LENIENT_MIN_INLIERS = 15  # half of COLMAP's, for when no image has as many
 _STEP_SECONDS = 0.2  # between reports of progress
 
 
@@ -69,11 +70,21 @@ class Solver:
         for adjustment in self._local, self._global:
             adjustment.print_summary = False
             adjustment.ceres.max_num_images_direct_sparse_cpu_solver = _MAX_IMAGES_FOR_CHOLESKY
+        self._lenient = copy.copy(self._mapping)
+        if "abs_pose_min_num_inliers" not in settings.get("mapper", {}):
+            self._lenient.abs_pose_min_num_inliers = _LENIENT_MIN_INLIERS
+        self._is_thorough = False
         pycolmap.set_random_seed(max(self._options.random_seed, 0))
 
     def is_ready(self) -> bool:
         """Calling it starts the process."""
         return True
+
+    def set_thorough(self, is_thorough: bool) -> None:
+        """See `Problem.is_thorough`."""
+        self._is_thorough = is_thorough
+        is_asked = self._options.triangulation.ignore_two_view_tracks
+        self._triangulation.ignore_two_view_tracks = is_asked and not is_thorough
 
     def start(
         self, scene: Scene, tracks: Tracks, pairs: np.ndarray | None, rule: Start, max_frames: int
@@ -232,9 +243,13 @@ class Solver:
                 if mapper.register_next_structure_less_image(options, image_id):
                     return image_id
             return None
-        return next(
-            (image_id for image_id in candidates if mapper.register_next_image(options, image_id)), None
-        )
+        image_id = next((each for each in candidates if mapper.register_next_image(options, each)), None)
+        if image_id is None and self._is_thorough:
+            candidates = [i for i in mapper.find_next_images(self._lenient, False) if i in self._keyframes]
+            return next(
+                (each for each in candidates if mapper.register_next_image(self._lenient, each)), None
+            )
+        return image_id
 
     def adjust(self, scene: Scene, points: Points, freedom: Freedom) -> tuple[Scene, np.ndarray]:
         """The scene and the (T, 3) points after a bundle adjustment of the images that see them."""

@@ -13,7 +13,7 @@ from colmap_plugins.matching import Hasher, HashIndex, MatchRules, match_cascade
 from colmap_plugins.matching.cascade import match_chunk, pin_index
 from colmap_plugins.matching.early_stop import MIN_FEATURES
 from colmap_plugins.matching.guided import geometry_gate
-from colmap_plugins.options import MatchOptions
+from colmap_plugins.options import DeepOptions, MatchOptions
 from colmap_plugins.types import (
     MAPPER_MIN_INLIERS,
     Collection,
@@ -60,12 +60,15 @@ class Matcher:
         """For images that all have one kind of descriptor."""
         first = chunk.features[0]
         rules = (_proposing_rules if self._proposes else _colmap_rules)(first.descriptor_type, options)
+        if is_deep := isinstance(options, DeepOptions):
+            rules = rules._replace(proposal_ratio=1.0)  # two candidates for a feature, however ambiguous
         if options.matcher == "exact":
             descriptors = [np.asarray(features.descriptors) for features in chunk.features]
             return ChunkMatches.join(
                 match_exact(descriptors[a], descriptors[b], rules) for a, b in chunk.pairs
             )
-        images = chunk.derive(self._pin_with_frames if rules.proposal_ratio else self._pin)
+        may_stop = rules.proposal_ratio and options.early_stop and not is_deep
+        images = chunk.derive(self._pin_with_frames if may_stop else self._pin)
         return match_chunk(images, chunk.pairs, rules, first.derive(self._index).unit)
 
     @hookimpl

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colmap_plugins.kernels.pairs import merge_components
+from colmap_plugins.kernels.pairs import merge_components, places_in_groups
 from colmap_plugins.kernels.retrieval.neighbors import Neighbors, Similarity, find_neighbors
 from colmap_plugins.machine import parallel_map
 from colmap_plugins.pairing.candidates import Evidence, adjacency, best_candidates
@@ -232,8 +232,7 @@ class Miner:
             theirs = np.sort(self._component_pairs(others))
             return np.searchsorted(theirs, groups, "right") - np.searchsorted(theirs, groups)
 
-        order, num_better = np.lexsort((-chances, groups)), np.empty(len(pairs), np.int64)
-        num_better[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+        num_better = places_in_groups(groups, -chances)
         return count(self._pairs[self._inliers == 0]), num_better + count(self._running.pairs)
 
     def _bits_saved(self, pairs: np.ndarray) -> np.ndarray | float:

@@ -13,6 +13,7 @@ from colmap_plugins.options import DEFAULT_BUDGET, MatchOptions
 from colmap_plugins.pairing.miner import UNTRIED, Answer, Miner, MinerParts
 from colmap_plugins.pairing.priors import collect_hints
 from colmap_plugins.pairing.record import load_record, save_record
+from colmap_plugins.pairing.weak_links import link_weak_photos
 from colmap_plugins.types import Collection, Outcome, StartedBatch, Status
 
 logger = logging.getLogger(__name__)
@@ -60,8 +61,12 @@ class MiningRun:
             is_complete = yield from self._mine(index)
         if self.owed:
             _as_started((yield np.array(list(self.owed)))).wait()
-        if index and is_complete and self.keeps_record:
-            save_record(self.collection, self.settings, index, stored_inliers(self.collection))
+        if index and is_complete:
+            new_links = link_weak_photos(self.collection, self.options, self.queries)
+            if self.keeps_record:  # before those are written, or a run cut short would mine on from them
+                stored = np.r_[new_links, stored_inliers(self.collection)]
+                stored = stored[np.unique(stored[:, 0] << 32 | stored[:, 1], return_index=True)[1]]
+                save_record(self.collection, self.settings, index, stored)
 
     def _mine(self, index: RetrievalIndex) -> Generator[np.ndarray, Heard, bool]:
         """Returns whether the schedule ran to its end."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from colmap_plugins.pairing.fixed import (
     transitive_batches,
     warn_of_unpadded_numbers,
 )
+from colmap_plugins.pairing.weak_links import link_weak_photos
 from colmap_plugins.types import Collection, CountedSchedule, Outcome
 
 _BATCH_PAIRS = 100_000  # bounds the outcomes in memory; threads idle only briefly between batches
@@ -53,7 +54,7 @@ class FixedPairs:
             case str("mined"):
                 return None
             case str("auto" | "exhaustive"):
-                return exhaustive_schedule(collection, options)
+                return _with_deep_pass(exhaustive_schedule(collection, options), collection, options)
             case str("transitive"):
                 return transitive_batches(collection, options.transitive_num_iterations)
             case str("spatial"):
@@ -71,6 +72,16 @@ class FixedPairs:
             case Iterable() as names:
                 return _in_batches(pairs_from_names(names, collection.images))
         raise InputError(f"pairs must be a name, a path or pairs of image names, not {options.pairs!r}")
+
+
+def _with_deep_pass(
+    ordinary: CountedSchedule, collection: Collection, options: MatchOptions
+) -> CountedSchedule:
+    def schedule() -> Iterator[np.ndarray]:
+        yield from ordinary
+        link_weak_photos(collection, options)
+
+    return CountedSchedule(schedule(), ordinary.num_pairs)
 
 
 def _with_loop_detection(

@@ -16,14 +16,13 @@ from colmap_plugins.machine import long_lived
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.pipeline.collection import DatabaseCollection
 from colmap_plugins.pipeline.pipeline import Pipeline
-from colmap_plugins.pipeline.planning import outcome_of, plan_pair
-from colmap_plugins.pipeline.plugins.checks import check_mask
+from colmap_plugins.pipeline.planning import outcome_of, plan_pair, prune
 from colmap_plugins.pipeline.progress import Progress
 from colmap_plugins.pipeline.workers.dispatch import Dispatcher, Executor, Order
 from colmap_plugins.pipeline.workers.memory import order_for_cache
 from colmap_plugins.pipeline.workers.worker import UNTOUCHED, Finished, Job, Task, Worker
 from colmap_plugins.summaries import Summary
-from colmap_plugins.types import Outcome, StartedBatch, Status
+from colmap_plugins.types import Outcome, PairResult, StartedBatch, Status
 
 if TYPE_CHECKING:
     from colmap_plugins.pipeline.still_pairs import StillPairs
@@ -81,7 +80,7 @@ class Batches:
         outcomes = _Outcomes(
             pairs, np.full(len(pairs), _STATUSES.index(Status.PRUNED)), np.zeros(len(pairs), int)
         )
-        kept = self._prune(pairs)
+        kept = prune(pairs, self._hooks["prune_pairs"], self._collection, self._options)
         self._summary.num_pruned += len(pairs) - len(kept)
         # A mining budget counts the pairs that are matched.
         self._progress.advance(0 if self._collection.is_mining else len(pairs) - len(kept))
@@ -107,21 +106,6 @@ class Batches:
             first.heard = first.outcomes.as_list()
             self._hooks.notify("batch_finished", outcomes=list(first.heard), collection=self._collection)
         return batch.heard
-
-    def _prune(self, pairs: np.ndarray) -> np.ndarray:
-        """The rows that stay."""
-        rows = np.arange(len(pairs))
-        if self._options.skip_image_pairs_in_same_frame:
-            frames = [[self._collection.images[i].frame_id for i in pair] for pair in pairs.tolist()]
-            rows = np.flatnonzero([first is None or first != second for first, second in frames])
-        for pruner in self._hooks["prune_pairs"]:
-            if len(rows):
-                check = partial(check_mask, length=len(rows))
-                keep = pruner.call(
-                    check, pairs=pairs[rows], collection=self._collection, options=self._options
-                )
-                rows = rows if keep is None else rows[keep]
-        return rows
 
     def _start_pairs(self, rows: np.ndarray, outcomes: _Outcomes) -> Order:
         """Only the pairs that have rows in the database are planned one by one."""
@@ -161,7 +145,16 @@ class Batches:
         self._summary.num_matched += len(matched)
         self._summary.num_verified += int(np.count_nonzero(num_inliers))
         self._summary.num_inliers += int(num_inliers.sum())
-        for image_id1, image_id2, matches, geometry in observed if self._hooks["pair_verified"] else ():
+        self._announce(observed)
+        self._settle(outcomes.statuses[rows])
+
+    def add(self, results: list[PairResult]) -> None:
+        """For the next commit."""
+        self._uncommitted += [encode_pairs(results)] if results else []
+        self._announce(results)
+
+    def _announce(self, results: list[PairResult]) -> None:
+        for image_id1, image_id2, matches, geometry in results if self._hooks["pair_verified"] else ():
             if geometry:
                 self._hooks.notify(
                     "pair_verified",
@@ -170,7 +163,6 @@ class Batches:
                     matches=self._database.read_matches(image_id1, image_id2) if matches is None else matches,
                     geometry=geometry,
                 )
-        self._settle(outcomes.statuses[rows])
 
     def _still_pairs(self) -> "StillPairs":
         from colmap_plugins.pipeline.still_pairs import StillPairs

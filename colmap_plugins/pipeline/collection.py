@@ -37,6 +37,7 @@ class DatabaseCollection:
         self.unusable: dict[int, str] = {}  # image id: reason
         self.pruners = pruners
         self.is_mining = False
+        self.try_deeply: Callable[[np.ndarray], np.ndarray] | None = None
         self.demands: set[Demand] = set()
         self.bytes_per_feature = 0.0  # the most that an image has taken
         self._database = database
@@ -107,6 +108,10 @@ class DatabaseCollection:
         for pair in self._database.stored_pairs():
             if pair.is_verified:
                 yield Outcome(pair.image_id1, pair.image_id2, Status.STORED, pair.num_linking_inliers)
+
+    def links(self) -> np.ndarray:
+        pairs = (pair[:2] for pair in self._database.stored_pairs(min_rows=1) if pair.is_linked)
+        return np.fromiter(pairs, (np.int64, 2))
 
     def matched_pairs(self) -> Iterator[tuple[int, int]]:
         matched = (pair[:2] for pair in self._database.stored_pairs("matches", min_rows=1))

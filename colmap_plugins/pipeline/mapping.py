@@ -13,11 +13,15 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from colmap_plugins.errors import InputError
+from colmap_plugins.formats.database import Database
 from colmap_plugins.formats.database.layouts import scratch_beside
 from colmap_plugins.formats.sparse import SparseFolder
+from colmap_plugins.hookspecs import PAIR_HOOKS
+from colmap_plugins.mapping.asking import Ask
 from colmap_plugins.mapping.placement import Misplaced
-from colmap_plugins.options import MapOptions
+from colmap_plugins.options import MapOptions, MatchOptions
 from colmap_plugins.pipeline.pipeline import Pipeline
+from colmap_plugins.pipeline.planning import allows_deep_pass
 from colmap_plugins.pipeline.plugins.checks import check_graph, check_models
 from colmap_plugins.pycolmap_import import quiet_pycolmap
 from colmap_plugins.summaries import MapSummary
@@ -28,6 +32,7 @@ if TYPE_CHECKING:
     from colmap_plugins.judging.judge import Judgement
 
 logger = logging.getLogger(__name__)
+_SAY_IN_MATCHES = "schedule_pairs", "prune_pairs", *PAIR_HOOKS, "filter_graph"
 
 
 def map_images(
@@ -79,6 +84,8 @@ def map_database(
                 if image.file_name not in left_out and len(whole.keypoints(i))
             )
             summary.num_images, graph = len(whole.images), whole.select_images(usable)
+            if matching := _options_to_ask(pipeline, options):
+                graph.shared[Ask] = _asker(pipeline, opened, matching)
             filtered, models = _filter_and_map(pipeline, graph, options, on_progress)
             summary.num_pairs = len(filtered)
             summary.removed_pairs = [
@@ -107,6 +114,30 @@ def map_database(
         if not summary.cancelled:
             on_judged(graph, judgement)
     return Mapped(summary, models if summary.models else [])
+
+
+def _options_to_ask(pipeline: Pipeline, options: MapOptions) -> MatchOptions | None:
+    """None if the mapper is to see only stored matches, as where a user's plugin has a say in those."""
+    if not (
+        options.deep_pass and options.mapper != "colmap" and pipeline.hooks.are_trusted(*_SAY_IN_MATCHES)
+    ):
+        return None
+    if pipeline.has_stage(MatchOptions):
+        matching = pipeline.options(MatchOptions)
+        return matching if allows_deep_pass(pipeline.hooks, matching) else None
+    return MatchOptions(seed=options.seed, threads=options.threads, min_num_inliers=options.min_num_inliers)
+
+
+def _asker(pipeline: Pipeline, database: Database, options: MatchOptions) -> Ask:
+    """It imports the matcher only if it is asked."""
+
+    @cache
+    def more_matches() -> Ask:
+        from colmap_plugins.pipeline.deep_tries import MoreMatches
+
+        return MoreMatches(database, options, pipeline.poll)
+
+    return lambda pairs, usable: more_matches()(pairs, usable) if len(pairs) else {}
 
 
 def _configs(options: MapOptions) -> set[Config]:

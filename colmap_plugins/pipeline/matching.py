@@ -11,12 +11,13 @@ from threadpoolctl import threadpool_limits
 from colmap_plugins.errors import DatabaseError
 from colmap_plugins.formats.database import Database
 from colmap_plugins.kernels.compiling import announcing_compilation
-from colmap_plugins.kernels.pairs import merge_components
+from colmap_plugins.kernels.pairs import ImageRows, merge_components
 from colmap_plugins.options import MatchOptions
 from colmap_plugins.pipeline.batches import Batches
 from colmap_plugins.pipeline.collection import DatabaseCollection
+from colmap_plugins.pipeline.deep_tries import NewLinks
 from colmap_plugins.pipeline.pipeline import Cancelled, Pipeline
-from colmap_plugins.pipeline.planning import needs_descriptors
+from colmap_plugins.pipeline.planning import allows_deep_pass, needs_descriptors
 from colmap_plugins.pipeline.plugins.scheduling import Scheduler
 from colmap_plugins.pipeline.workers.memory import cache_limit
 from colmap_plugins.pipeline.workers.worker import Worker
@@ -106,10 +107,14 @@ class _Run:
             closing(self.pipeline.executor(Worker(self.hooks, self.options))) as executor,
         ):
             batches = Batches(self.pipeline, self.database, self.collection, executor, self.summary, progress)
-            last = None
+            last, links = None, NewLinks(self.hooks, self.options, self.collection, self.database)
+            self.collection.try_deeply = links if allows_deep_pass(self.hooks, self.options) else None
             try:
                 while (pairs := scheduler.next_batch(last)) is not None:
                     last = batches.start(pairs)
+                self._count_stored()
+                self.summary.num_deep_tries, self.summary.num_deep_links = links.num_tried, len(links.found)
+                batches.add(links.found)
             finally:
                 batches.commit()
 
@@ -117,15 +122,14 @@ class _Run:
         if self.is_matching:
             self.pipeline.poll()
 
-    def summarize_graph(self) -> None:
-        images = self.collection.images
+    def _count_stored(self) -> None:
         if self.collection.is_mining and not self.options.dry_run:  # it need not revisit finished pairs
             self.summary.num_stored = max(self.database.count_geometries() - self.summary.num_matched, 0)
-        nodes = {image_id: node for node, image_id in enumerate(images)}
-        links = (pair for pair in self.database.stored_pairs(min_rows=1) if pair.is_linked)
-        edges = np.fromiter((nodes[image_id] for pair in links for image_id in pair[:2]), np.int32)
+
+    def summarize_graph(self) -> None:
+        images = self.collection.images
         groups: dict[int, list[str]] = {}
-        labels = merge_components(np.arange(len(images)), edges.reshape(-1, 2))
+        labels = merge_components(np.arange(len(images)), ImageRows(images).of(self.collection.links()))
         for label, image in zip(labels.tolist(), images.values(), strict=True):
             groups.setdefault(label, []).append(image.name)
         self.summary.components = sorted((g for g in groups.values() if len(g) > 1), key=len, reverse=True)

@@ -81,6 +81,9 @@ class Pipeline:
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
+    def has_stage(self, kind: type[Options]) -> bool:
+        return kind in self._options
+
     def options(self, kind: type[Kind]) -> Kind:
         return self._options[kind]
 

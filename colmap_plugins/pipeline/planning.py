@@ -1,12 +1,17 @@
-"""What a run does with a pair, given the rows that it already has."""
+"""What a run does with a pair, given the options, the pruners and the rows that it already has."""
 
 import logging
+from collections.abc import Iterable
+from functools import partial
 from typing import cast
+
+import numpy as np
 
 from colmap_plugins.errors import DamagedPairError
 from colmap_plugins.formats.database import Database, StoredPair
 from colmap_plugins.options import MatchOptions
-from colmap_plugins.pipeline.plugins.calling import Hooks
+from colmap_plugins.pipeline.plugins.calling import Hooks, Implementation
+from colmap_plugins.pipeline.plugins.checks import check_mask
 from colmap_plugins.pipeline.workers.worker import Job
 from colmap_plugins.types import Collection, Outcome, Status, TwoViewGeometry
 
@@ -15,7 +20,38 @@ logger = logging.getLogger(__name__)
 
 def needs_descriptors(hooks: Hooks) -> bool:
     """The built-in matcher does; a user's may read the photos themselves."""
-    return all(matcher.is_trusted for matcher in hooks["match_features"])
+    return hooks.are_trusted("match_features")
+
+
+def allows_deep_pass(hooks: Hooks, options: MatchOptions) -> bool:
+    """Not where the user has named the pairs, bounded the matches, or replaced what finds them."""
+    return (
+        options.deep_pass
+        and isinstance(options.pairs, str)
+        and options.pairs in ("auto", "exhaustive", "mined")
+        and options.refiner in ("auto", "rrwm")
+        and options.max_ratio is None
+        and options.verifies
+        and not options.dry_run
+        and hooks.are_trusted("schedule_pairs", "match_features")
+        and {"matcher", "refiner"} <= {plugin.name for plugin in hooks.plugins if plugin.is_builtin}
+    )
+
+
+def prune(
+    pairs: np.ndarray, pruners: Iterable[Implementation], collection: Collection, options: MatchOptions
+) -> np.ndarray:
+    """The rows of (K, 2) image ids that stay."""
+    rows = np.arange(len(pairs))
+    if options.skip_image_pairs_in_same_frame:
+        frames = [[collection.images[i].frame_id for i in pair] for pair in pairs.tolist()]
+        rows = np.flatnonzero([first is None or first != second for first, second in frames])
+    for pruner in pruners:
+        if len(rows):
+            check = partial(check_mask, length=len(rows))
+            keep = pruner.call(check, pairs=pairs[rows], collection=collection, options=options)
+            rows = rows if keep is None else rows[keep]
+    return rows
 
 
 def outcome_of(stored: StoredPair, options: MatchOptions) -> Outcome:

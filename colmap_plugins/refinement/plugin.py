@@ -9,7 +9,7 @@ from colmap_plugins.kernels.frame_trust import layout_of, trusted_layouts
 from colmap_plugins.kernels.frames import image_frames
 from colmap_plugins.kernels.pairs import first_occurrences
 from colmap_plugins.kernels.pinning import Pinned, pin
-from colmap_plugins.options import MatchOptions
+from colmap_plugins.options import DeepOptions, MatchOptions
 from colmap_plugins.refinement.refiner import refine_chunk
 from colmap_plugins.types import Collection, Demand, Features, Matches
 
@@ -45,6 +45,11 @@ class Refiner:
             return matches
         images, max_ratio = chunk.derive(_pin_frames), options.max_ratio or 0.0
         framed = chunk.by_side(_has_frames)
+        if isinstance(options, DeepOptions):
+            from colmap_plugins.refinement.outliers import mark_supported
+
+            seeded = mark_supported(images, chunk.pairs, matches)
+            return refine_chunk(images, chunk.pairs, seeded, framed[:, 0] & framed[:, 1], np.inf)[0]
         if options.refiner == "rrwm":
             for image in chunk.pairs[~framed & (matches.counts > 0)[:, None]].tolist():
                 name = chunk.features[image].image.name

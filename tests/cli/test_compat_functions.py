@@ -57,7 +57,7 @@ def test_default_option_objects_change_nothing(database, tmp_path, name, caplog)
 def test_the_verifiers_option_objects(database, caplog):
     objects = pycolmap.GeometricVerifierOptions(num_threads=1), pycolmap.ExistingMatchedPairingOptions()
     cp.geometric_verification(database, *objects, pycolmap.TwoViewGeometryOptions(), plugins=[spy := Spy()])
-    assert spy.options == cp.MatchOptions(pairs=[], reverify=True, threads=1)
+    assert spy.options == cp.MatchOptions(pairs=[], reverify=True, threads=1, deep_pass=False)
     assert "No effect" not in caplog.text
 
 
@@ -84,6 +84,7 @@ def test_nested_options_arrive(database, as_objects):
         seed=5,
         refiner="none",
         max_ratio=0.6,
+        deep_pass=False,
     )
 
 

@@ -39,7 +39,9 @@ def workspace(tmp_path_factory):
         def model_finished(self, verdict, summary):
             heard.append((verdict, summary.verdict))
 
-    summary = cp.map_images(street.write(folder / "d.db", views), folder / "sparse", plugins=[Listener])
+    summary = cp.map_images(
+        street.write(folder / "d.db", views), folder / "sparse", plugins=[Listener], deep_pass=False
+    )
     return folder, summary, heard
 
 

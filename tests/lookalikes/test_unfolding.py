@@ -60,7 +60,7 @@ def test_without_a_true_way_between_the_copies_the_model_splits_and_says_why(tmp
 
 def test_a_scene_without_copies_loses_no_pair_and_is_registered_once(tmp_path, monkeypatch):
     runs, run = [], Registration.run
-    monkeypatch.setattr(Registration, "run", lambda self: runs.append(1) or run(self))
+    monkeypatch.setattr(Registration, "run", lambda *given: runs.append(1) or run(*given))
     summary, _ = mapped(
         tmp_path, street.views([*np.arange(0, 9, 1.2), *np.arange(8.5, 0, -2)], has_copy=False)
     )

@@ -102,6 +102,7 @@ def test_a_dense_orbit_gets_all_its_poses_and_points(tmp_path):
 
 def test_a_photo_that_thinning_starves_is_tried_again(tmp_path, monkeypatch):
     monkeypatch.setattr(plugin, "find_misplaced", lambda *_: {})  # which its wrong matches would make it
+    monkeypatch.setattr(plugin, "find_loose", lambda *_: np.False_)
     views = cloud(8)
     rare = views[0].point_ids[np.isin(views[0].point_ids, views[1].point_ids)][-45:]
     for view in views[2:-1]:  # its few tracks are the shortest, and lie among the others

@@ -141,7 +141,9 @@ def test_the_early_stop_applies_only_where_rrwm_would_drop_the_pair(tmp_path, op
         def refine_matches(self, matches):
             seen.append(len(matches.indices))
 
-    cp.match(synthetic.write_database(tmp_path / "d.db", views), plugins=[Witness()], **options)
+    cp.match(
+        synthetic.write_database(tmp_path / "d.db", views), plugins=[Witness()], deep_pass=False, **options
+    )
     assert (seen == [0]) == stops
 
 

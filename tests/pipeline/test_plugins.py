@@ -56,7 +56,7 @@ def test_refiners_and_pruners_chain_in_the_order_given(database):
 
     first = plugin("First", refine_matches=halve, prune_pairs=lambda pairs: pairs[:, 0] == 1)
     second = plugin("Second", refine_matches=halve, prune_pairs=lambda pairs: np.arange(5) == 0)
-    summary = cp.match(database, plugins=[first, second])
+    summary = cp.match(database, plugins=[first, second], deep_pass=False)
     assert (summary.plugins, summary.num_pruned, summary.num_matched) == (["First", "Second"], 14, 1)
     assert sizes[1] == sizes[0] // 2 and 15 < summary.num_inliers <= sizes[0] // 4
 

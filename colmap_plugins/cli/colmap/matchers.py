@@ -73,7 +73,7 @@ def run_matcher(command: str, settings: Mapping[str, Setting], own: Mapping[str,
     implied = MATCHERS[command].options
     if "pairs" not in implied and "pairs" in own:
         raise InputError(f"{command} takes its pairs from its input, so it has no option pairs")
-    arguments = with_environment(MatchOptions, implied | to_options(settings), own)
+    arguments = with_environment(MatchOptions, {"deep_pass": False} | implied | to_options(settings), own)
     if "pairs" not in implied:
         arguments.pop("pairs", None)
 

@@ -104,6 +104,10 @@ class Hooks:
     def __getitem__(self, hook: str) -> list[Implementation]:
         return self._implementations[hook]
 
+    def are_trusted(self, *hooks: str) -> bool:
+        """Whether no user's plugin has a say in these."""
+        return all(each.is_trusted for hook in hooks for each in self[hook])
+
     def plugins_of(self, hooks: Iterable[str]) -> list[Plugin]:
         needed = set().union(*(self._users[hook] for hook in hooks))
         return [plugin for plugin in self.plugins if plugin.name in needed]
