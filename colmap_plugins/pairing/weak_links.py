@@ -18,6 +18,7 @@ _NUM_ACROSS, _NUM_WITHIN = (
 )  # retrieved for each photo; further down, a link is more often false than true
 _MAX_BY_COMPONENT = 24  # tries, so that two large scenes do not take them all
 _TRIES_PER_IMAGE, _MIN_TRIES = 1, 64  # each costs as much as three ordinary pairs
+_WITHIN_SHARE = 0.2  # of those, at least; a photo that is apart gains more than a weak one
 
 
 def link_weak_photos(
@@ -57,23 +58,22 @@ def _choose(
     from colmap_plugins.kernels.retrieval.index import RetrievalIndex
     from colmap_plugins.kernels.retrieval.neighbors import find_neighbors
 
-    def retrieve(count: int, askers: np.ndarray, apart: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def retrieve(count: int, askers: np.ndarray, apart: np.ndarray | None) -> np.ndarray:
         signatures = RetrievalIndex.of(collection, options).signatures
         found = find_neighbors(signatures, count, askers, labels=apart, threads=options.num_threads)
         order = np.argsort(-found.similarities.ravel(), kind="stable")[: np.count_nonzero(found.images >= 0)]
-        return np.c_[askers.repeat(count), found.images.ravel()][order], found.similarities.ravel()[order]
+        return np.c_[askers.repeat(count), found.images.ravel()][order]
 
-    across, across_values = retrieve(_NUM_ACROSS, queries if is_apart.any() else queries[:0], labels)
-    is_early = places_in_groups(labels[across[:, 0]], np.arange(len(across))) < _MAX_BY_COMPONENT
-    within, within_values = retrieve(_NUM_WITHIN, queries, None)
-    neighbors = defaultdict(set)
+    allowance = max(_TRIES_PER_IMAGE * len(queries), _MIN_TRIES)
+    across = retrieve(_NUM_ACROSS, queries if is_apart.any() else queries[:0], labels)
+    across = across[places_in_groups(labels[across[:, 0]], np.arange(len(across))) < _MAX_BY_COMPONENT]
+    within, neighbors = _unlinked(retrieve(_NUM_WITHIN, queries, None), links), defaultdict(set)
     for first, second in np.r_[links, links[:, ::-1]][np.isin(links.T.ravel(), within)].tolist():
         neighbors[first].add(second)
     is_loop = np.array([neighbors[a].isdisjoint(neighbors[b]) for a, b in within.tolist()], np.bool_)
-    is_wanted = (is_weak[within[:, 0]] | is_loop) & (labels[within[:, 0]] == labels[within[:, 1]])
-    order = np.argsort(-np.r_[across_values[is_early], within_values[is_wanted]], kind="stable")
-    pairs = _unlinked(np.r_[across[is_early], within[is_wanted]][order], links)
-    return pairs[: max(_TRIES_PER_IMAGE * len(queries), _MIN_TRIES)]
+    within = within[(is_weak[within].any(axis=1) | is_loop) & (np.ptp(labels[within], axis=1) == 0)]
+    first = int(_WITHIN_SHARE * allowance)
+    return distinct_pairs(np.r_[within[:first], across, within[first:]])[:allowance]
 
 
 def _unlinked(pairs: np.ndarray, links: np.ndarray) -> np.ndarray:
