@@ -14,7 +14,8 @@ CUT_DOWN = "cut-down"  # all of temple, with each photo's 250 largest features
 
 def time_ours(scenes, source, *flags, repeats=3, **settings):
     runs = [
-        ours(scenes.fresh_copy(source), "--pairs", "exhaustive", *flags, **settings) for _ in range(repeats)
+        ours(scenes.fresh_copy(source), "--pairs", "exhaustive", "--no-deep-pass", *flags, **settings)
+        for _ in range(repeats)
     ]
     return median(run.seconds for run in runs)
 
