@@ -7,8 +7,9 @@ over 5 degrees at the median. Without poses.txt, the truth is our model of the w
 import logging
 import shutil
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
-from multiprocessing import Pool
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -109,8 +110,8 @@ def main():
         truth = true_poses(scenes, name)
         captures = [extracted(scenes, name, each, offset) for each in strides for offset in options.offsets]
         for label in options.methods:
-            with Pool() as pool:
-                totals = np.sum(pool.starmap(score, [(each, label, truth) for each in captures], 1), axis=0)
+            with ProcessPoolExecutor() as pool:
+                totals = np.sum([*pool.map(partial(score, label=label, truth=truth), captures)], axis=0)
             row(name, label, *map(round, totals.tolist()))
 
 

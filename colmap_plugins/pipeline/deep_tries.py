@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from colmap_plugins.formats.database import Database
-from colmap_plugins.kernels.frame_trust import layout_of, trusted_layouts
 from colmap_plugins.kernels.frames import image_frames
 from colmap_plugins.options import DeepOptions, MatchOptions
 from colmap_plugins.pipeline.collection import DatabaseCollection
@@ -34,7 +33,7 @@ class NewLinks:
 
     def __call__(self, pairs: np.ndarray) -> np.ndarray:
         """(K,) the inliers of (K, 2) image ids. Stored matches, which may be imported, are never replaced."""
-        stored, layouts = self._database.look_up(pairs), trusted_layouts(self._collection)
+        stored = self._database.look_up(pairs)
         taken = {pair for pair, own in stored.items() if own.num_matches or own.num_inliers}
         rows = np.flatnonzero([pair not in taken for pair in map(tuple, pairs.tolist())])
         pruners = [each for each in self._hooks["prune_pairs"] if not each.is_trusted]
@@ -43,10 +42,7 @@ class NewLinks:
 
         def link(pair: list[int]) -> PairResult | None:
             first, second = map(self._collection.features, pair)
-            if _can_try(first, second, layouts):
-                return self._link(first, second)
-            is_new = first.can_match(second) and tuple(pair) not in stored
-            return self._ordinary.run_pair(first, second, Job()) if is_new else None
+            return self._link(first, second, tuple(pair) not in stored) if first.can_match(second) else None
 
         inliers = np.zeros(len(pairs), np.int64)
         for row, result in zip(rows, self._collection.on_threads(link, pairs[rows].tolist()), strict=True):
@@ -55,18 +51,18 @@ class NewLinks:
         self.num_tried += len(rows)
         return inliers
 
-    def _link(self, first: Features, second: Features) -> PairResult | None:
-        matches, geometry = _as_found(result := self._deep.run_pair(first, second, Job()))
-        if not len(matches):
+    def _link(self, first: Features, second: Features, is_untried: bool) -> PairResult | None:
+        result = self._deep.run_pair(first, second, Job()) if _can_try(first, second) else None
+        matches, geometry = _as_found(result)
+        if not (len(matches) or is_untried):
             return None
         if geometry.num_linking_inliers:
             matcher = self._hooks["match_features"][0]
             candidates = matcher.call(features1=first, features2=second, options=self._deep.options)
             if is_borne_out(first, second, candidates, geometry, self._options.min_num_inliers):
                 return result
-        return self._ordinary.run_pair(
-            first, second, Job()
-        )  # which the pruner or the early stop may have cost
+        # A link that the pruner or the early stop has lost needs no more evidence than any other.
+        return self._ordinary.run_pair(first, second, Job())
 
 
 class MoreMatches:
@@ -87,13 +83,11 @@ class MoreMatches:
     def __call__(self, pairs: np.ndarray, usable: Mapping[int, np.ndarray]) -> dict[Pair, Found]:
         """See `mapping.asking.Ask`."""
         collection, parts = self._collection, _Parts(usable)
-        if not (layouts := trusted_layouts(collection)):
-            return {}
         worker, pairs = self._deep, pairs[collection.order_for_cache(pairs)]
 
         def match(pair: list[int]) -> Found | None:
             both = first, second = [*map(collection.features, pair)]
-            if not _can_try(first, second, layouts):
+            if not _can_try(first, second):
                 return None
             if not usable:
                 return _as_found(worker.run_pair(first, second, Job()))
@@ -124,11 +118,9 @@ class _Parts:
         return np.stack(sides, axis=1).astype(np.uint32)
 
 
-def _can_try(first: Features, second: Features, trusted: set[tuple]) -> bool:
+def _can_try(first: Features, second: Features) -> bool:
     """Among so many wrong candidates, positions alone find nothing."""
-    return first.can_match(second) and all(
-        layout_of(each) in trusted and each.derive(image_frames)[1] for each in (first, second)
-    )
+    return first.can_match(second) and all(each.derive(image_frames)[1] for each in (first, second))
 
 
 def _as_found(result: PairResult | None) -> Found:
