@@ -17,9 +17,9 @@ SCENES = "fountain", "castle", "sacre-coeur", "lund", "temple", "bonsai", "senec
 PARTS = (
     "pairing.plugin.link_weak_photos",
     "pairing.mining_run.link_weak_photos",
-    "lookalikes.explanation._is_torn",
-    "lookalikes.explanation._Plain.of",
-    "lookalikes.explanation._extended",
+    "lookalikes.unfolding._is_torn",
+    "lookalikes.unfolding._Plain.of",
+    "lookalikes.unfolding._extended",
     "mapping.plugin.find_loose",
 )
 

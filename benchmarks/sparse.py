@@ -34,8 +34,8 @@ ABLATIONS = {
     "default": ({}, {}, None),
     "no deep pass in `match`": ({"deep_pass": False}, {}, None),
     "the mapper does not ask": ({}, {"deep_pass": False}, None),
-    "repeated textures are kept": ({}, {}, ("lookalikes.explanation._is_torn", lambda *_: False)),
-    "no lenient registration": ({}, {}, ("mapping.problem.Problem.is_thorough", False)),
+    "repeated textures are kept": ({}, {}, ("lookalikes.unfolding._is_torn", lambda *_: False)),
+    "no lenient registration": ({}, {}, ("mapping.problem.Problem.is_lenient", False)),
     "loose photos are kept": ({}, {}, ("mapping.plugin.find_loose", lambda *_: np.False_)),
     "the deep walk takes one step": ({}, {}, ("refinement.outliers._ITERATIONS", 1)),
     "no deep walk": (

@@ -24,7 +24,7 @@ class LookalikeFilter:
             closing(Drafter(graph, options, progress))
         )
         from colmap_plugins.kernels.compiling import announcing_compilation
-        from colmap_plugins.lookalikes.explanation import unfold
+        from colmap_plugins.lookalikes.unfolding import unfold
 
         with announcing_compilation():
             return unfold(graph, drafter)

@@ -10,7 +10,7 @@ from pathlib import Path
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database import Database
 from colmap_plugins.lookalikes.detection import Evidence, Lookalike
-from colmap_plugins.lookalikes.explanation import unfold
+from colmap_plugins.lookalikes.unfolding import unfold
 from colmap_plugins.machine import raise_if_interrupted
 from colmap_plugins.mapping.drafting import Drafter
 from colmap_plugins.options import MapOptions

@@ -34,7 +34,7 @@ def extend(
     """A draft with fewer missing photos, on a graph with more matches; or else the same one."""
     image_ids = np.array(list(draft.graph.images))
     tried = {*draft.graph.reasons, *map(tuple, draft.graph.pairs[draft.graph.are_changed()].tolist())}
-    is_settled = draft.problem.is_settled if draft.problem.is_thorough else ~missing_images(draft)
+    is_settled = draft.problem.is_settled if draft.problem.is_lenient else ~missing_images(draft)
     for _ in range(_MAX_ROUNDS):
         if not (is_missing := missing_images(draft)).any():
             break

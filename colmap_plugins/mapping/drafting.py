@@ -86,7 +86,7 @@ class Drafter:
         pairs = pair_rows(graph.strongest_first())
         tracks = build_tracks(graph, self.keypoints, self.report)
         problem = Problem(self._initial, tracks, pairs, self._options, self.settings, self._solve, is_settled)
-        self._solve("set_thorough", problem.is_thorough)
+        self._solve("set_lenient", problem.is_lenient)
         return Draft(graph, problem, scenes or Registration(problem, self.report).run(starts))
 
     def report(self, num_registered: int = 0) -> None:

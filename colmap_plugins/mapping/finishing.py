@@ -33,7 +33,7 @@ class Finisher:
         """A model's final poses and all its points, without the images that have diverged."""
         tracks = self._tracks_of(scene)
         scene = self._refine(
-            scene, self._problem.tracks_of(scene.is_registered) if self._problem.is_thorough else tracks
+            scene, self._problem.tracks_of(scene.is_registered) if self._problem.is_lenient else tracks
         )
         scene = scene.without(self._problem.has_diverged(scene))
         return scene, self._problem.triangulate(tracks, scene)

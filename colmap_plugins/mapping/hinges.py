@@ -42,11 +42,10 @@ def find_loose(
     max_error = max(_MIN_ERROR, _ERROR_IN_MEDIANS * float(np.median(scene.residuals(points))))
     shares = samples.agreement(scene, max_error)
     is_judged = ~np.isnan(shares)
-    pairs, num_inliers = (
-        samples.pairs[is_judged],
-        (num_inliers * (shares >= _MIN_CONFIRMING_SHARE))[is_judged],
-    )
-    settled = np.flatnonzero(is_settled)
+    num_inliers = (num_inliers * (shares >= _MIN_CONFIRMING_SHARE))[is_judged]
+    pairs, settled = samples.pairs[is_judged], np.flatnonzero(is_settled)
+    if not len(settled) and num_inliers.any():  # a weak model, too, has started from one pair
+        settled = pairs[num_inliers.argmax()]
     joins = np.r_[pairs[num_inliers >= _FIRM_INLIERS], np.c_[settled[:-1], settled[1:]]]
     groups = np.arange(size)
     while True:

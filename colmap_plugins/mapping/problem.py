@@ -31,7 +31,7 @@ class Problem:
     is_settled: np.ndarray | None = None
 
     @property
-    def is_thorough(self) -> bool:
+    def is_lenient(self) -> bool:
         """For a sparse capture: points of two images count too, and fewer may register an image."""
         return self.is_settled is not None
 

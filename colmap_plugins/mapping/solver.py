@@ -73,18 +73,18 @@ class Solver:
         self._lenient = copy.copy(self._mapping)
         if "abs_pose_min_num_inliers" not in settings.get("mapper", {}):
             self._lenient.abs_pose_min_num_inliers = _LENIENT_MIN_INLIERS
-        self._is_thorough = False
+        self._is_lenient = False
         pycolmap.set_random_seed(max(self._options.random_seed, 0))
 
     def is_ready(self) -> bool:
         """Calling it starts the process."""
         return True
 
-    def set_thorough(self, is_thorough: bool) -> None:
-        """See `Problem.is_thorough`."""
-        self._is_thorough = is_thorough
+    def set_lenient(self, is_lenient: bool) -> None:
+        """See `Problem.is_lenient`."""
+        self._is_lenient = is_lenient
         is_asked = self._options.triangulation.ignore_two_view_tracks
-        self._triangulation.ignore_two_view_tracks = is_asked and not is_thorough
+        self._triangulation.ignore_two_view_tracks = is_asked and not is_lenient
 
     def start(
         self, scene: Scene, tracks: Tracks, pairs: np.ndarray | None, rule: Start, max_frames: int
@@ -244,7 +244,7 @@ class Solver:
                     return image_id
             return None
         image_id = next((each for each in candidates if mapper.register_next_image(options, each)), None)
-        if image_id is None and self._is_thorough:
+        if image_id is None and self._is_lenient:
             candidates = [i for i in mapper.find_next_images(self._lenient, False) if i in self._keyframes]
             return next(
                 (each for each in candidates if mapper.register_next_image(self._lenient, each)), None

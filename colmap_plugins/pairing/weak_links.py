@@ -12,10 +12,7 @@ from colmap_plugins.options import MatchOptions
 from colmap_plugins.types import Collection
 
 _MIN_LINKS = 3  # of a photo; with fewer, its points are seldom seen three times
-_NUM_ACROSS, _NUM_WITHIN = (
-    6,
-    6,
-)  # retrieved for each photo; further down, a link is more often false than true
+_NUM_RETRIEVED = 6  # for each photo; further down, a link is more often false than true
 _MAX_BY_COMPONENT = 24  # tries, so that two large scenes do not take them all
 _TRIES_PER_IMAGE, _MIN_TRIES = 1, 64  # each costs as much as three ordinary pairs
 _WITHIN_SHARE = 0.2  # of those, at least; a photo that is apart gains more than a weak one
@@ -37,10 +34,8 @@ def link_weak_photos(
         if not new or not (inliers := collection.try_deeply(pairs := np.array(new))).any():
             return found
         tried.update(new)
-        links, found = (
-            np.r_[links, rows.of(pairs[inliers > 0])],
-            np.r_[found, np.c_[pairs, inliers][inliers > 0]],
-        )
+        added = np.c_[pairs, inliers][inliers > 0]
+        links, found = np.r_[links, rows.of(added[:, :2])], np.r_[found, added]
 
 
 def _choose(
@@ -58,16 +53,16 @@ def _choose(
     from colmap_plugins.kernels.retrieval.index import RetrievalIndex
     from colmap_plugins.kernels.retrieval.neighbors import find_neighbors
 
-    def retrieve(count: int, askers: np.ndarray, apart: np.ndarray | None) -> np.ndarray:
+    def retrieve(askers: np.ndarray, apart: np.ndarray | None) -> np.ndarray:
         signatures = RetrievalIndex.of(collection, options).signatures
-        found = find_neighbors(signatures, count, askers, labels=apart, threads=options.num_threads)
+        found = find_neighbors(signatures, _NUM_RETRIEVED, askers, labels=apart, threads=options.num_threads)
         order = np.argsort(-found.similarities.ravel(), kind="stable")[: np.count_nonzero(found.images >= 0)]
-        return np.c_[askers.repeat(count), found.images.ravel()][order]
+        return np.c_[askers.repeat(_NUM_RETRIEVED), found.images.ravel()][order]
 
     allowance = max(_TRIES_PER_IMAGE * len(queries), _MIN_TRIES)
-    across = retrieve(_NUM_ACROSS, queries if is_apart.any() else queries[:0], labels)
+    across = retrieve(queries if is_apart.any() else queries[:0], labels)
     across = across[places_in_groups(labels[across[:, 0]], np.arange(len(across))) < _MAX_BY_COMPONENT]
-    within, neighbors = _unlinked(retrieve(_NUM_WITHIN, queries, None), links), defaultdict(set)
+    within, neighbors = _unlinked(retrieve(queries, None), links), defaultdict(set)
     for first, second in np.r_[links, links[:, ::-1]][np.isin(links.T.ravel(), within)].tolist():
         neighbors[first].add(second)
     is_loop = np.array([neighbors[a].isdisjoint(neighbors[b]) for a, b in within.tolist()], np.bool_)

@@ -1,5 +1,6 @@
 """The deep pass, in `match` and for the mapper."""
 
+import functools
 import shutil
 
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import colmap_plugins as cp
-from colmap_plugins.lookalikes import explanation
+from colmap_plugins.lookalikes import unfolding
 from colmap_plugins.mapping import hinges
 from colmap_plugins.mapping.finishing import Finisher
 from colmap_plugins.mapping.problem import Problem
@@ -175,7 +176,7 @@ def test_fewer_points_register_a_photo_that_several_pairs_confirm(tmp_path, monk
     path, views = weakly_held(tmp_path)
     model = mapped(path)[1]
     assert model.num_reg_images() == 7 and street.misfit(model, views) < 0.1
-    monkeypatch.setattr(Problem, "is_thorough", False)
+    monkeypatch.setattr(Problem, "is_lenient", False)
     assert mapped(path)[1].num_reg_images() == 6
 
 
@@ -190,6 +191,14 @@ def test_a_weak_photo_that_its_pairs_do_not_quite_confirm_is_left_out(tmp_path, 
 
     monkeypatch.setattr(Finisher, "finish", tilted)
     assert mapped(path)[0].unregistered == {views[-1].name: hinges.LOOSE}
+
+
+def test_a_model_whose_photos_are_all_weak_is_kept(tmp_path):
+    views = street.views(np.arange(-1, 2, 0.7), has_copy=False)
+    common = functools.reduce(np.intersect1d, [view.point_ids for view in views])
+    for view in views:
+        view.point_ids[~np.isin(view.point_ids, common[:: len(common) // 44][:45])] = -1
+    assert mapped(street.write(tmp_path / "d.db", views))[1].num_reg_images() == 5
 
 
 def on_a_carpet(num_views=9):
@@ -227,6 +236,6 @@ def test_a_repeated_texture_misplaces_no_photo(tmp_path, monkeypatch):
     summary, model = mapped(path)
     assert model.num_reg_images() == len(views) and street.misfit(model, views) < 0.05
     assert summary.verdict.level == "good"
-    monkeypatch.setattr(explanation, "_is_torn", lambda *_: False)
+    monkeypatch.setattr(unfolding, "_is_torn", lambda *_: False)
     model = mapped(path)[1]
     assert model.num_reg_images() < len(views) or street.misfit(model, views) > 0.3
