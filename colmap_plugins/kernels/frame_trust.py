@@ -4,21 +4,24 @@ Import scripts store angles in degrees, clockwise or not at all, and COLMAP's ma
 that are neighbours in both images are right whatever the frames say, so they can put the frames to the test.
 """
 
+import itertools
 from collections import defaultdict
 
 import numpy as np
 
 from colmap_plugins.kernels import kernel, lanes
+from colmap_plugins.kernels.frame_sense import mirrored, sense_evidence
 from colmap_plugins.kernels.frames import (
     FRAME_TOLERANCE,
     AgreementRule,
     describe_match,
     frame_agreement,
+    has_frames,
     keypoint_frames,
 )
 from colmap_plugins.kernels.lanes import NUM_LANES
 from colmap_plugins.kernels.sampling import largest_features
-from colmap_plugins.types import Collection, Features
+from colmap_plugins.types import Collection, DescriptorType, Features
 
 _NUM_PAIRS = 8  # of neighbours by name, which are the likeliest to overlap
 _NUM_MATCHES = 80  # beyond the best few, mutual neighbours are mostly wrong
@@ -28,28 +31,65 @@ _RULE = AgreementRule(FRAME_TOLERANCE, noise=0.0, min_separation1=2.0, min_separ
 # A pair overlaps if so many of its matches' neighbours, and this share, are neighbours in both images.
 _MIN_NEIGHBORS, _MIN_NEIGHBOR_SHARE = 30, 0.5
 _MIN_AGREEING_SHARE = 0.35  # of those; right frames give 0.6 to 1, and angles in degrees under 0.15
+_MIN_TRUSTED_SHARE = 0.75  # of the pairs that overlap; one may do so on a pattern that is turned
+_MIN_DEVIATIONS = 4.5  # of the evidence for a sense, which chance gives one image in 300,000
 _MIN_TURN = 0.5  # the sine of a rotation between two images at which a wrong sense of the angles shows
 
 
-def layout_of(features: Features) -> tuple:
+def _layout_of(features: Features) -> tuple:
     """The same for images whose features probably came from one program."""
     return features.keypoints.shape[1], features.descriptor_kind
 
 
-def trusted_layouts(collection: Collection) -> set[tuple]:
-    """The `layout_of` those images whose frames can be relied on."""
-    return collection.derive(trusted_layouts, lambda: _test_layouts(collection))
+def _sense_of(features: Features) -> tuple[float, float]:
+    is_sift = features.descriptor_type == DescriptorType.SIFT and features.keypoints.shape[1] > 2
+    return sense_evidence(keypoint_frames(features.keypoints)) if is_sift else (0.0, 0.0)
 
 
-def _test_layouts(collection: Collection) -> set[tuple]:
-    image_ids = [image.image_id for image in collection.images.values() if image.num_features]
-    findings: dict[tuple, list[tuple[bool, bool]]] = defaultdict(list)  # whether they agree, and turn
-    for row in np.unique(np.linspace(0, len(image_ids) - 2, _NUM_PAIRS * (len(image_ids) > 1), dtype=int)):
-        both = [collection.features(image_id) for image_id in image_ids[row : row + 2]]
-        if not both[0].can_match(both[1]):
-            continue
+class FrameConventions:
+    """How a collection's frames are to be read, and whether they can be relied on."""
+
+    def __init__(self, collection: Collection) -> None:
+        image_ids = [image.image_id for image in collection.images.values() if image.num_features]
+        rows = np.unique(np.linspace(0, len(image_ids) - 2, _NUM_PAIRS * (len(image_ids) > 1), dtype=int))
+        sample, senses = [image_ids[row : row + 2] for row in rows], defaultdict(list)
+
+        def examine(image_id: int) -> tuple[tuple, tuple[float, float]]:
+            return _layout_of(features := collection.features(image_id)), features.derive(_sense_of)
+
+        for layout, sense in collection.on_threads(examine, dict.fromkeys(itertools.chain(*sample))):
+            senses[layout].append(sense)
+        self._mirrored = {layout for layout, own in senses.items() if _sign(*np.sum(own, axis=0)) < 0}
+        findings: dict[tuple, list[tuple[bool, bool]]] = defaultdict(list)
+        for both in ([*map(collection.features, pair)] for pair in sample):
+            if both[0].can_match(both[1]):
+                finding = self._test(both)
+                for features in both:
+                    findings[_layout_of(features)] += [finding] if finding else []
+        # COLMAP's extractor writes six columns. Four come from a script, and must prove even their sense.
+        self._trusted = {
+            layout
+            for layout, found in findings.items()
+            if sum(agrees for agrees, _ in found) >= _MIN_TRUSTED_SHARE * len(found)
+            and (layout[0] == 6 or any(turns for _, turns in found))
+        }
+
+    @classmethod
+    def of(cls, collection: Collection) -> "FrameConventions":
+        return collection.derive("frame conventions", lambda: cls(collection))
+
+    def frames(self, features: Features) -> np.ndarray:
+        """(N, 6) keypoints as the CPU's would be. An image that does not show its sense has its layout's."""
+        frames, sign = keypoint_frames(features.keypoints), _sign(*features.derive(_sense_of))
+        return mirrored(frames) if (sign < 0 if sign else _layout_of(features) in self._mirrored) else frames
+
+    def trusts(self, features: Features) -> bool:
+        return features.derive(has_frames) and _layout_of(features) in self._trusted
+
+    def _test(self, both: list[Features]) -> tuple[bool, bool] | None:
+        """Whether two images' frames agree, and whether they turn. None unless they overlap."""
         rows = [largest_features(features.keypoints, _NUM_FEATURES) for features in both]
-        frames1, frames2 = (keypoint_frames(both[side].keypoints[rows[side]]) for side in (0, 1))
+        frames1, frames2 = (both[side].derive(self.frames)[rows[side]] for side in (0, 1))
         reach1, reach2 = (
             _NEAR_SHARE * float(np.ptp(each[:, :2], axis=0).max()) for each in (frames1, frames2)
         )
@@ -59,16 +99,14 @@ def _test_layouts(collection: Collection) -> set[tuple]:
         num_near, num_neighbors, num_agreeing, num_turned = _count_neighbors(
             frames1, frames2, indices, reach1, reach2
         )
-        overlaps = num_neighbors >= max(_MIN_NEIGHBORS, _MIN_NEIGHBOR_SHARE * num_near)
-        finding = num_agreeing >= _MIN_AGREEING_SHARE * num_neighbors, 2 * num_turned > num_agreeing
-        for features in both:
-            findings[layout_of(features)] += [finding] * overlaps
-    # COLMAP's extractor writes six columns. Four come from a script, and must prove even their sense.
-    return {
-        layout
-        for layout, found in findings.items()
-        if all(agrees for agrees, _ in found) and (layout[0] == 6 or any(turns for _, turns in found))
-    }
+        if num_neighbors < max(_MIN_NEIGHBORS, _MIN_NEIGHBOR_SHARE * num_near):
+            return None
+        return num_agreeing >= _MIN_AGREEING_SHARE * num_neighbors, 2 * num_turned > num_agreeing
+
+
+def _sign(total: float, variance: float) -> float:
+    """0 unless the evidence is beyond chance."""
+    return np.sign(total) * (total**2 > _MIN_DEVIATIONS**2 * variance)
 
 
 def _best_matches(*descriptors: np.ndarray) -> np.ndarray:

@@ -35,13 +35,11 @@ def keypoint_frames(keypoints: np.ndarray) -> np.ndarray:
     return frames
 
 
-def image_frames(features: Features) -> tuple[np.ndarray, bool]:
-    """(N, 6) keypoints, and whether their frames mean anything: importers fill them with a constant."""
-    frames = keypoint_frames(features.keypoints)
-    frames.flags.writeable = False  # kernels are compiled once per kind of array
-    sample = frames[:: max(1, len(frames) // 64)]
+def has_frames(features: Features) -> bool:
+    """Whether its keypoints' frames mean anything: importers fill them with a constant."""
+    sample = keypoint_frames(features.keypoints[:: max(1, len(features) // 64)])
     scales, angles = np.hypot(sample[:, 2], sample[:, 4]), np.arctan2(sample[:, 4], sample[:, 2])
-    return frames, len(frames) < 2 or bool(np.ptp(scales) > 1e-3 * scales.max() and np.ptp(angles) > 1e-3)
+    return len(features) < 2 or bool(np.ptp(scales) > 1e-3 * scales.max() and np.ptp(angles) > 1e-3)
 
 
 @leaf

@@ -4,8 +4,7 @@ import numpy as np
 
 from colmap_plugins.hookspecs import hookimpl
 from colmap_plugins.kernels.chunks import Chunk, ChunkMatches
-from colmap_plugins.kernels.frame_trust import layout_of, trusted_layouts
-from colmap_plugins.kernels.frames import image_frames
+from colmap_plugins.kernels.frame_trust import FrameConventions
 from colmap_plugins.kernels.hashing.hasher import TRAINING_SAMPLE
 from colmap_plugins.kernels.pinning import Pinned
 from colmap_plugins.kernels.sampling import sample_descriptors
@@ -32,7 +31,7 @@ _LEARNED_RULES = MatchRules(max_ratio=1.0, max_distance=(2 - 2 * 0.85) ** 0.5)
 class Matcher:
     def __init__(self) -> None:
         self._hashers: dict[tuple | None, Hasher] = {}  # by kind of descriptor
-        self._trusted_layouts: set[tuple] = set()
+        self._conventions: FrameConventions | None = None  # if pairs may stop early
         self._proposes = False
 
     @hookimpl(trylast=True)  # once the other stages have made their demands
@@ -46,7 +45,7 @@ class Matcher:
             Demand.AGREEING_FRAMES in collection.demands and options.min_num_inliers >= MAPPER_MIN_INLIERS
         )
         can_stop &= options.early_stop and options.matcher == "cascade" and not options.dry_run
-        self._trusted_layouts = trusted_layouts(collection) if can_stop else set()
+        self._conventions = FrameConventions.of(collection) if can_stop else None
 
     @hookimpl
     def match_features(
@@ -99,9 +98,9 @@ class Matcher:
 
     def _pin_with_frames(self, features: Features) -> Pinned:
         """So that its pairs may stop early, if its frames are trusted."""
-        frames, has_frames = features.derive(image_frames)
-        is_trusted = has_frames and layout_of(features) in self._trusted_layouts
-        return pin_index(features.derive(self._index), frames if is_trusted else None)
+        known = self._conventions
+        frames = features.derive(known.frames) if known and known.trusts(features) else None
+        return pin_index(features.derive(self._index), frames)
 
 
 def _defaults(descriptor_type: DescriptorType) -> MatchRules:

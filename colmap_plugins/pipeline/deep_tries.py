@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from colmap_plugins.formats.database import Database
-from colmap_plugins.kernels.frames import image_frames
+from colmap_plugins.kernels.frames import has_frames
 from colmap_plugins.options import DeepOptions, MatchOptions
 from colmap_plugins.pipeline.collection import DatabaseCollection
 from colmap_plugins.pipeline.planning import prune
@@ -120,7 +120,7 @@ class _Parts:
 
 def _can_try(first: Features, second: Features) -> bool:
     """Among so many wrong candidates, positions alone find nothing."""
-    return first.can_match(second) and all(each.derive(image_frames)[1] for each in (first, second))
+    return first.can_match(second) and all(each.derive(has_frames) for each in (first, second))
 
 
 def _as_found(result: PairResult | None) -> Found:

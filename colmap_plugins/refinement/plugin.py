@@ -5,8 +5,8 @@ import numpy as np
 from colmap_plugins.errors import InputError
 from colmap_plugins.hookspecs import hookimpl
 from colmap_plugins.kernels.chunks import Chunk, ChunkMatches
-from colmap_plugins.kernels.frame_trust import layout_of, trusted_layouts
-from colmap_plugins.kernels.frames import image_frames
+from colmap_plugins.kernels.frame_trust import FrameConventions
+from colmap_plugins.kernels.frames import has_frames, keypoint_frames
 from colmap_plugins.kernels.pairs import first_occurrences
 from colmap_plugins.kernels.pinning import Pinned, pin
 from colmap_plugins.options import DeepOptions, MatchOptions
@@ -21,14 +21,16 @@ _DOUBTING_GAIN = 1.2  # positions overrule frames only with clearly more matches
 
 
 class Refiner:
+    _conventions: FrameConventions | None = None  # if frames are used
+
     @hookimpl
     def start_run(self, collection: Collection, options: MatchOptions) -> None:
         if options.refiner != "none":
             collection.demands.add(Demand.PROPOSALS)
         if options.refiner in ("auto", "rrwm"):
             collection.demands.add(Demand.AGREEING_FRAMES)
-        is_needed = options.refiner == "auto" and not options.dry_run
-        self._trusted_layouts = trusted_layouts(collection) if is_needed else set()
+        is_needed = options.refiner in ("auto", "rrwm") and not options.dry_run
+        self._conventions = FrameConventions.of(collection) if is_needed else None
 
     @hookimpl
     def refine_matches(
@@ -43,8 +45,8 @@ class Refiner:
     def refine_matches_in(self, chunk: Chunk, matches: ChunkMatches, options: MatchOptions) -> ChunkMatches:
         if options.refiner == "none":
             return matches
-        images, max_ratio = chunk.derive(_pin_frames), options.max_ratio or 0.0
-        framed = chunk.by_side(_has_frames)
+        images, max_ratio = chunk.derive(self._pin_frames), options.max_ratio or 0.0
+        framed = chunk.by_side(has_frames)
         if isinstance(options, DeepOptions):
             from colmap_plugins.refinement.outliers import mark_supported
 
@@ -56,17 +58,17 @@ class Refiner:
                 raise InputError(
                     f"the keypoints of {name} have no scale and orientation, which rrwm needs; use rrwhm"
                 )
-        has_frames = framed[:, 0] & framed[:, 1] & (options.refiner != "rrwhm")
-        refined, num_strict = refine_chunk(images, chunk.pairs, matches, has_frames, max_ratio)
+        by_frames = framed[:, 0] & framed[:, 1] & (options.refiner != "rrwhm")
+        refined, num_strict = refine_chunk(images, chunk.pairs, matches, by_frames, max_ratio)
         is_doubtful = refined.counts < _DOUBTFUL_SHARE * num_strict
         if options.refiner != "auto" or not is_doubtful.any():
             return refined
 
-        is_trusted = has_frames & chunk.by_side(self._is_trusted).all(axis=1)
+        is_trusted = by_frames & chunk.by_side(self._is_trusted).all(axis=1)
         is_doubtful &= ~is_trusted | (num_strict >= _CLEAR_SHARE * chunk.by_side(len).max(axis=1))
-        if len(rows := np.flatnonzero(is_doubtful & has_frames)):
+        if len(rows := np.flatnonzero(is_doubtful & by_frames)):
             by_positions = refine_chunk(
-                images, chunk.pairs[rows], matches.take(rows), ~has_frames[rows], max_ratio
+                images, chunk.pairs[rows], matches.take(rows), ~by_frames[rows], max_ratio
             )[0]
             is_better = by_positions.counts > _DOUBTING_GAIN * refined.counts[rows]
             refined = refined.replace(rows[is_better], by_positions.take(is_better))
@@ -81,15 +83,11 @@ class Refiner:
         )
 
     def _is_trusted(self, features: Features) -> bool:
-        return layout_of(features) in self._trusted_layouts
+        return bool(self._conventions and self._conventions.trusts(features))
 
-
-def _has_frames(features: Features) -> bool:
-    return features.derive(image_frames)[1]
-
-
-def _pin_frames(features: Features) -> Pinned:
-    return pin(features.derive(image_frames)[0])
+    def _pin_frames(self, features: Features) -> Pinned:
+        known = self._conventions
+        return pin(features.derive(known.frames) if known else keypoint_frames(features.keypoints))
 
 
 def _distinct_unconfirmed(features1: Features, features2: Features, matches: Matches) -> Matches:

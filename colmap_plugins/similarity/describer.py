@@ -8,6 +8,7 @@ import numpy as np
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.kernels.chunks import Chunk
+from colmap_plugins.kernels.frame_trust import FrameConventions
 from colmap_plugins.kernels.hashing.hasher import TRAINING_SAMPLE, Hasher
 from colmap_plugins.kernels.pairs import ImageRows
 from colmap_plugins.kernels.pinning import Pinned
@@ -33,7 +34,7 @@ class PairDescriber:
         self._collection, self._threads = collection, options.num_threads
         index = RetrievalIndex.of(collection, options)
         self._signatures, self.kind = index.signatures, index.descriptor_kind
-        self._rows = ImageRows(collection.images)
+        self._rows, self._conventions = ImageRows(collection.images), FrameConventions.of(collection)
         is_mining = collection.is_mining
         self.max_rejected = _MINING_MAX_REJECTED if is_mining else _MAX_REJECTED
         if model is not None and model.descriptor_kind != self.kind:
@@ -74,7 +75,7 @@ class PairDescriber:
         )
 
     def _sketch(self, features: Features) -> Pinned:
-        return make_sketch(features, self.hasher, self.sketch_size)
+        return make_sketch(features, features.derive(self._conventions.frames), self.hasher, self.sketch_size)
 
 
 def _describe(kind: tuple | None) -> str:

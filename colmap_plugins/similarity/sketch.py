@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from colmap_plugins.kernels import kernel, lanes, leaf, subroutine
-from colmap_plugins.kernels.frames import AgreementRule, describe_match, frame_agreement, keypoint_frames
+from colmap_plugins.kernels.frames import AgreementRule, describe_match, frame_agreement
 from colmap_plugins.kernels.hashing.hasher import Hasher
 from colmap_plugins.kernels.hashing.ranking import no_neighbors, rank_by_hamming, shared_key_bits
 from colmap_plugins.kernels.hashing.tentative import (
@@ -59,14 +59,12 @@ class Correspondences(NamedTuple):
     offsets: np.ndarray
 
 
-def make_sketch(features: Features, hasher: Hasher, size: int) -> Pinned:
+def make_sketch(features: Features, frames: np.ndarray, hasher: Hasher, size: int) -> Pinned:
     """The `planes` and `offsets` of a `HashIndex`, (N, 6) keypoints, and their pooled descriptors."""
     assert features.descriptors is not None
     rows = largest_features(features.keypoints, size)
     index = hasher.index(features.descriptors[rows], max(size // _FEATURES_PER_TABLE, _MIN_TABLES))
-    return pin(
-        index.planes, index.offsets, keypoint_frames(features.keypoints[rows]), _pool(index.descriptors)
-    )
+    return pin(index.planes, index.offsets, frames[rows], _pool(index.descriptors))
 
 
 @kernel

@@ -1,9 +1,13 @@
+import shutil
+
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import colmap_plugins as cp
+from colmap_plugins.cli.demo_scene import render_scene
 from colmap_plugins.kernels.frames import keypoint_frames
 from colmap_plugins.refinement.refiner import refine
 
@@ -99,6 +103,30 @@ def test_any_convention_of_angles_links_what_the_right_one_does(tmp_path, factor
         found.append(cp.match(synthetic.write_database(tmp_path / f"{name}.db", views)))
     assert found[1].num_verified == found[0].num_verified == 10
     assert found[1].num_inliers > 0.85 * found[0].num_inliers
+
+
+@pytest.fixture(scope="module")
+def turned(tmp_path_factory):
+    """Features of four rendered photos, of which the last is rolled by 50 degrees."""
+    render_scene(folder := tmp_path_factory.mktemp("turned") / "photos", 4, step_degrees=12)
+    pixels = cv2.imread(folder / "0003.jpg")
+    roll = cv2.getRotationMatrix2D(np.divide(pixels.shape[1::-1], 2), 50, 1)
+    cv2.imwrite(folder / "0003.jpg", cv2.warpAffine(pixels, roll, pixels.shape[1::-1]))
+    cp.extract(folder, database := folder.with_name("d.db"))
+    return database
+
+
+@pytest.mark.parametrize("image_ids", [(1, 2, 3, 4), (4,)], ids=["all", "one"])
+def test_the_gpus_angles_give_the_tables_that_the_cpus_do(turned, tmp_path, image_ids):
+    cpu, gpu = (shutil.copy(turned, tmp_path / name) for name in ("cpu.db", "gpu.db"))
+    for image_id in image_ids:
+        [(data,)] = synthetic.query(gpu, "SELECT data FROM keypoints WHERE image_id = ?", [image_id])
+        keypoints = np.frombuffer(data, "f4").reshape(-1, 6) * np.float32([1, 1, 1, -1, -1, 1])
+        synthetic.query(
+            gpu, "UPDATE keypoints SET data = ? WHERE image_id = ?", [keypoints.tobytes(), image_id]
+        )
+    assert cp.match(cpu).num_verified == cp.match(gpu).num_verified == 6
+    assert synthetic.pair_tables(cpu) == synthetic.pair_tables(gpu)
 
 
 def test_a_looser_ratio_never_gives_fewer_inliers(tmp_path):
