@@ -20,6 +20,9 @@ _MAX_LINEAR_REDUCTION = 1.25  # beyond it linear interpolation aliases, and the 
 # COLMAP reduces with a tent filter, which blurs more than either. The scale space adds the difference.
 _TENT_VARIANCE, _AREA_VARIANCE = 1 / 6, 1 / 12
 _MEMORY_SHARE = 0.7  # of the memory at hand, for the photos under way
+# Kernels return so soon on a small photo that more threads only queue for the GIL: on 0.3 megapixels, sixteen
+# take half as long again as eight.
+_MAX_SMALL_PHOTOS, _PIXELS_PER_THREAD = 8, 100_000
 
 
 class FastExtractor:
@@ -63,12 +66,13 @@ class FastExtractor:
 
     @contextmanager
     def _canvas(self, num_pixels: int) -> Iterator[Any]:
-        """Waits while the photos under way fill the memory, as large ones on many threads would."""
+        """Waits while the photos under way fill the memory or, if they are small, the GIL."""
         from colmap_plugins.extraction.filters import Canvas
         from colmap_plugins.extraction.scale_space import BYTES_PER_PIXEL
 
         with self._returned:
             limit = max(1, int(self._memory // (BYTES_PER_PIXEL * num_pixels)))
+            limit = min(limit, max(_MAX_SMALL_PHOTOS, num_pixels // _PIXELS_PER_THREAD))
             self._returned.wait_for(lambda: self._num_busy < limit)
             del self._idle_canvases[limit - self._num_busy :]
             canvas = self._idle_canvases.pop() if self._idle_canvases else Canvas()

@@ -1,6 +1,7 @@
 """Pairs' results as the values of their rows. Workers encode them, so that the writer only has to insert."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from colmap_plugins.types import GEOMETRY_CAMERAS, GEOMETRY_SHAPES, NO_GEOMETRY,
 
 _TABLES = "matches", "two_view_geometries"
 _GEOMETRY_COLUMNS = ("pair_id", "rows", "data", "config", *GEOMETRY_SHAPES, *GEOMETRY_CAMERAS)
+_GROUP_SIZES = 64, 8, 1  # rows of a statement; an old SQLite takes 999 values
 _NO_PAIRS = np.empty((0, 2), np.int64)
 
 
@@ -44,14 +46,27 @@ def to_statements(parts: Sequence[PairRows], geometry_columns: Collection[str]) 
     """For a layout whose `two_view_geometries` has these columns."""
     failed = [(part.failed,) for part in parts]
     matches, geometries, outdated = ([row for part in parts for row in part[k]] for k in (1, 2, 3))
-    given = ", ".join(f"? AS {name}" for name in _GEOMETRY_COLUMNS)
+    given = ", ".join(f"column{place} AS {name}" for place, name in enumerate(_GEOMETRY_COLUMNS, 1))
     stored = ", ".join(name for name in _GEOMETRY_COLUMNS if name in geometry_columns)
     into_matches, into_geometries = (f"INSERT OR REPLACE INTO {table}" for table in _TABLES)
     listed = f"SELECT value, 0, 2, {NO_GEOMETRY.config} FROM json_each(?)"
     return [
         ("DELETE FROM two_view_geometries WHERE pair_id = ?", outdated),
         (f"{into_matches} (pair_id, rows, cols) SELECT value, 0, 2 FROM json_each(?)", failed),
-        (f"{into_matches} (pair_id, rows, cols, data) VALUES (?, ?, 2, ?)", matches),
+        *_in_groups(f"{into_matches} (cols, pair_id, rows, data) SELECT 2, * FROM ({{}})", matches),
         (f"{into_geometries} (pair_id, rows, cols, config) {listed}", failed),
-        (f"{into_geometries} (cols, {stored}) SELECT 2, {stored} FROM (SELECT {given})", geometries),
+        *_in_groups(
+            f"{into_geometries} (cols, {stored}) SELECT 2, {stored} FROM (SELECT {given} FROM ({{}}))",
+            geometries,
+        ),
     ]
+
+
+def _in_groups(sql: str, rows: list[tuple]) -> Iterator[Statement]:
+    """With `VALUES` in place of the braces. After each statement, the GIL has to be won back."""
+    for size in _GROUP_SIZES:
+        if end := len(rows) // size * size:
+            values = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * size)
+            groups = [tuple(chain.from_iterable(rows[at : at + size])) for at in range(0, end, size)]
+            yield sql.format(f"VALUES {values}"), groups
+            rows = rows[end:]
