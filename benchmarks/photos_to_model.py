@@ -23,9 +23,9 @@ SCENES = [f"scenes/{name}" for name in ("castle", "temple", "bonsai", "seneca")]
 SCENES += ["full-size/fountain", "full-size/seneca"]
 
 
-def run(folder, workspace):
+def run(folder, workspace, *flags):
     shutil.rmtree(workspace, ignore_errors=True)
-    words = "run", folder / "images", workspace, *camera_flags(folder)
+    words = "run", folder / "images", workspace, *camera_flags(folder), *flags
     return measure(*OURS, *words, stderr=subprocess.DEVNULL).seconds
 
 
