@@ -103,30 +103,29 @@ class Registration:
         return float(np.percentile(shares, 5))
 
     def _starts(self, tracks: Tracks, is_keyframe: np.ndarray) -> Iterator[Scene]:
-        """Small models, the most promising first. One that is stunted or poorly supported comes late."""
+        """Small models, the most promising first. One that is stunted or unsound comes late."""
         problem, initial, stunted = self._problem, self._problem.initial, self._problem.initial
         found = find_seeds(tracks.select(is_keyframe[tracks.images]), initial, problem.frames, TO_REGISTER)
         full_size = max(min(_SEED_FRAMES, int(0.8 * is_keyframe.sum())), 2)
-        best_merit, confined = (0, 0.0), set[int]()  # seeds that start well, and run out of neighbours
+        best_merit, rivals = (0, 0.0), list[tuple[float, Scene]]()
+        done = set[int]()  # seeds that have started well, which a laxer rule would only repeat
         for rule, seeds in zip(_STARTS, itertools.tee(found, len(_STARTS)), strict=True):
-            rivals: list[tuple[float, Scene]] = []
-            for number, seed in enumerate(seeds):
-                if number in confined:
-                    continue
+            for number, seed in (each for each in enumerate(seeds) if each[0] not in done):
                 scene = self._run("start", initial, seed.tracks, seed.pairs, rule, _SEED_FRAMES)
                 cameras = {scene.images[row].camera for row in np.flatnonzero(scene.is_registered)}
                 merit = min(scene.size, full_size), self._support(scene, seed.tracks, may_split=True)
-                if merit[0] < full_size or merit[1] < _MIN_SEED_SUPPORT:
-                    if merit[0] > _MIN_CONFINED and merit[1] >= _MIN_SEED_SUPPORT:
-                        confined.add(number)
+                is_sound = merit[1] >= _MIN_SEED_SUPPORT and not problem.has_diverged(scene).any()
+                done |= {number} if is_sound and merit[0] > _MIN_CONFINED else set()
+                if merit[0] < full_size or not is_sound:
                     stunted, best_merit = (scene, merit) if merit > best_merit else (stunted, best_merit)
                 elif sum(not camera.has_prior_focal_length for camera in cameras) < 2:
                     yield scene
                 else:
                     rivals.append((self._misfit(scene, seed.tracks), scene))
-                    if len(rivals) == _NUM_RIVALS:
-                        break
-            yield from (scene for _, scene in sorted(rivals, key=lambda rival: rival[0]))
+                if len(rivals) == _NUM_RIVALS:
+                    yield from _best_first(rivals)
+                    rivals = []
+        yield from _best_first(rivals)
         if stunted.size > 2:
             yield stunted
         everything = tracks.select(problem.thin(tracks, _TO_START_AGAIN, np.ones_like(is_keyframe)))
@@ -137,9 +136,9 @@ class Registration:
             yield stunted
 
     def _misfit(self, scene: Scene, tracks: Tracks) -> float:
-        """The mean reprojection error, or infinity if a camera has diverged."""
+        """The mean reprojection error."""
         errors = scene.residuals(self._problem.triangulate(tracks, scene))
-        return errors.mean() if len(errors) and not self._problem.has_diverged(scene).any() else np.inf
+        return errors.mean() if len(errors) else np.inf
 
     def _grow(self, scene: Scene, group: np.ndarray, is_keyframe: np.ndarray) -> Scene:
         """Add images by few tracks. Where that ends, offer those at the model's rim all of theirs."""
@@ -189,6 +188,10 @@ class Registration:
         while not isinstance(result := self._problem.solve("step"), Scene):
             self._progress(num_mapped + result)
         return result
+
+
+def _best_first(rivals: list[tuple[float, Scene]]) -> list[Scene]:
+    return [scene for _, scene in sorted(rivals, key=lambda rival: rival[0])]
 
 
 def _larger(first: Scene, second: Scene) -> Scene:

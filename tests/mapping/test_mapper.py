@@ -1,5 +1,6 @@
 """Whole models from synthetic captures, through each way in."""
 
+import dataclasses
 import signal
 import subprocess
 import sys
@@ -98,6 +99,23 @@ def test_a_dense_orbit_gets_all_its_poses_and_points(tmp_path):
     assert model.num_reg_images() == 90 and worst_rotation(model, views) < 0.2
     assert 1490 <= model.num_points3D() <= 1510 and model.compute_mean_reprojection_error() < 0.42
     assert model.compute_num_observations() > 0.99 * sum((view.point_ids >= 0).sum() for view in views)
+
+
+def test_a_start_whose_lens_has_diverged_is_not_grown_while_another_can_be(tmp_path, monkeypatch):
+    starts, grown, run, grow = [], [], Registration._run, Registration._grow
+
+    def first_diverges(self, *call):
+        starts.append(scene := run(self, *call))
+        if len(starts) == 1:
+            camera = scene.images[0].camera
+            return scene.with_cameras([dataclasses.replace(camera, params=(*camera.params[:3], 1.01))])
+        return scene
+
+    monkeypatch.setattr(Registration, "_run", first_diverges)
+    monkeypatch.setattr(Registration, "_support", lambda *_, **__: 1.0)
+    monkeypatch.setattr(Registration, "_grow", lambda *given: grown.append(given[1]) or grow(*given))
+    mapped(linked(tmp_path / "d.db", cloud(6)))
+    assert abs(grown[0].images[0].camera.params[3]) < 0.1
 
 
 def test_a_photo_that_thinning_starves_is_tried_again(tmp_path, monkeypatch):
