@@ -247,6 +247,13 @@ class Demand(Enum):
     FAIR_SAMPLES = auto()  # something learns from the first batches, so they must be typical of all
 
 
+class NearMisses(dict[Pair, float]):
+    """Pairs that the pruner has dropped, with how near each came. It passes those that are offered again.
+
+    The pruner and the miner share one through `Collection.derive`.
+    """
+
+
 class Pixels(Protocol):
     def __call__(self, color: bool = False, *, any_depth: bool = False) -> np.ndarray:
         """Decode a photo as it is stored, whichever way up: (H, W) uint8, or (H, W, 3) in RGB.

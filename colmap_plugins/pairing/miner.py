@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colmap_plugins.kernels.pairs import merge_components, places_in_groups
+from colmap_plugins.kernels.pairs import merge_components, places_by_strength, places_in_groups
 from colmap_plugins.kernels.retrieval.neighbors import Neighbors, Similarity, find_neighbors
 from colmap_plugins.machine import parallel_map
 from colmap_plugins.pairing.candidates import Evidence, adjacency, best_candidates
@@ -29,7 +29,7 @@ _RANDOM_IMAGES = 64  # their 2,000 pairs show well enough how similar two images
 _FIRST_DISCOVERY, _LATER_DISCOVERY, _STRENGTHENING = 10.0, 1.5, 5.0
 # Candidates for each query, of which a batch takes the best. Two queries often name each other.
 _CANDIDATES_ACROSS, _CANDIDATES_WITHIN = 3, 8
-_QUERIES_PER_PAIR = 3  # in a batch after the first: a small batch hears of mergers before it repeats them
+_QUERIES_PER_PAIR = 3  # in a batch: a small batch hears of mergers before it repeats them
 _MIN_BATCH = 64  # fewer pairs would leave threads idle, and teach the link model little
 _MIN_LARGE_FAILURES = 4 * _MIN_BATCH  # so that a few queries still get some batches
 _MAX_BATCHES = 40  # in one spell of discovery, since each costs a pass over the collection
@@ -41,6 +41,10 @@ _MIN_FAILURES = 600  # before discovery may give up; the link model and the prun
 _DOUBT_PER_FAILURE = 0.2  # five failures between two components halve the hope of another try
 _SLOW_YIELD = 0.05  # links for each pair; so few mean that the easy mergers are done
 _MIN_YIELD = 0.02  # of a round of strengthening, below which the next is not worth its cost
+_LOOKS_BY_COMPONENT, _LOOKS_BY_QUERY = (
+    2,
+    1,
+)  # pruned pairs that are tried after all; a tenth of the default budget
 _QUERIES_PER_TASK = 4096  # each task allocates arrays of the collection's size, so tasks are large
 
 
@@ -92,6 +96,7 @@ class Miner:
         budget: Pairs to match, for each query.
         min_gap: The least difference between a pair's image numbers.
         plans_ahead: Choose each batch before hearing of the last one, which may still be running.
+        near_misses: Gives (K, 2) pairs that were pruned, the most hopeful first.
     """
 
     def __init__(
@@ -105,9 +110,10 @@ class Miner:
         parts: MinerParts = MinerParts(),
         threads: int = 1,
         plans_ahead: bool = False,
+        near_misses: Callable[[], np.ndarray] = lambda: _NO_BATCH.pairs,
     ) -> None:
         self._similarity, self._parts, self._threads, self._min_gap = similarity, parts, threads, min_gap
-        self._size = len(similarity)
+        self._size, self._near_misses = len(similarity), near_misses
         self._queries = np.arange(self._size) if queries is None else queries
         self._limit = int(budget * len(self._queries))
         self._spent, self._plans_ahead, self._running = 0, plans_ahead, _NO_BATCH
@@ -142,6 +148,7 @@ class Miner:
         self._add_hints(found, Evidence.RANK, strengths)
         yield from self._discover(_FIRST_DISCOVERY)
         self._hear()
+        yield from self._look_again()
         self._is_first_discovery = False
         while self._spent < self._limit:
             start, num_links = self._spent, np.count_nonzero(self._inliers)
@@ -181,7 +188,7 @@ class Miner:
         for _ in range(_MAX_BATCHES):
             if self._spent >= min(end, self._limit) or offers_left <= 0 or not self.labels.any():
                 return
-            size = max(_MIN_BATCH, len(self._queries) // (_QUERIES_PER_PAIR if self._spent else 1))
+            size = max(_MIN_BATCH, len(self._queries) // _QUERIES_PER_PAIR)
             pairs, _, evidence = self._rank_across(int(min(size, end - self._spent + 1) * self._screening))
             start, is_spent = self._spent, not (len(pairs) or self._running.answers)
             if is_spent and self._has_looked_outside:
@@ -207,6 +214,17 @@ class Miner:
             if len(queries):
                 found = self._retrieve(count, queries, self.labels)
                 self._add_hints(found, Evidence.OUTSIDE_RANK, self._standardize(found.similarities))
+
+    def _look_again(self) -> Mining:
+        """Before components are left apart, try the best of the pairs between them that were pruned."""
+        pairs = self._near_misses()
+        pairs = pairs[np.ptp(self.labels[pairs], axis=1) > 0]
+        places = places_by_strength(self.labels[pairs], -np.arange(len(pairs))).min(axis=1)
+        is_due = (places < _LOOKS_BY_COMPONENT) | (
+            np.arange(len(pairs)) < _LOOKS_BY_QUERY * len(self._queries)
+        )
+        yield from self._try(pairs[is_due], np.empty((0, len(Evidence))), across=True)
+        self._hear()
 
     def _rank_across(self, size: int) -> Candidates:
         """Up to `size` pairs across components, by the bits of entropy that each is expected to save."""
@@ -309,6 +327,7 @@ class Miner:
         inliers = np.concatenate([answer.inliers() for answer in answers])
         if across:
             self._large_failures_left -= int(np.sum(inliers[self._are_between_large(pairs)] <= 0))
-        self._models[across].learn(evidence, inliers > 0)
+        if len(evidence):
+            self._models[across].learn(evidence, inliers > 0)
         self.remember(pairs, inliers)
         return across and bool(np.count_nonzero(inliers > 0) <= _SLOW_YIELD * len(pairs))

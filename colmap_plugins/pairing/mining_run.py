@@ -14,7 +14,7 @@ from colmap_plugins.pairing.miner import UNTRIED, Answer, Miner, MinerParts
 from colmap_plugins.pairing.priors import collect_hints
 from colmap_plugins.pairing.record import load_record, save_record
 from colmap_plugins.pairing.weak_links import link_weak_photos
-from colmap_plugins.types import Collection, Outcome, StartedBatch, Status
+from colmap_plugins.types import Collection, NearMisses, Outcome, StartedBatch, Status
 
 logger = logging.getLogger(__name__)
 _MAX_ADDED_SHARE = 0.5  # of the images; beyond it the vocabulary is outdated, and all are mined afresh
@@ -80,6 +80,7 @@ class MiningRun:
             parts=self.parts,
             threads=options.num_threads,
             plans_ahead=True,
+            near_misses=self._near_misses,
         )
         miner.remember(self.rows.of(self.settled[:, :2]), self.settled[:, 2])
         batches = miner.mine()
@@ -96,6 +97,11 @@ class MiningRun:
                 pairs = batches.send(Answer(batch.num_kept, partial(self._inliers, batch)))
         except StopIteration:
             return True
+
+    def _near_misses(self) -> np.ndarray:
+        misses = self.collection.derive(NearMisses, NearMisses)
+        pairs = sorted(misses, key=misses.__getitem__, reverse=True)
+        return self.rows.of(np.array(pairs, np.int64).reshape(-1, 2))
 
     def _inliers(self, batch: StartedBatch) -> np.ndarray:
         """Waits for the batch, whose pairs are then no longer owed."""

@@ -39,7 +39,7 @@ _FIRST_LANE = NUM_LANES + NUM_LANES // 4  # links are taken from here on, around
 _MIN_LINKED_SHARE, _MIN_CONFIRMED_SHARE = 0.25, 0.35
 _MIN_CONFIRMING = 4  # three fix an affine map, and a fourth tests it
 # The residual allowed: a keypoint's noise, and the surface's bending between it and its neighbours.
-_FIT_PIXELS, _FIT_SHARE_OF_DISTANCE = 1.5, 0.06
+_FIT_PIXELS, _FIT_SHARE_OF_DISTANCE = 2.5, 0.14
 
 
 @large_subroutine

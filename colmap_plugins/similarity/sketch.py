@@ -46,6 +46,7 @@ _NUM_KEPT = 8  # those that most others agree with; a weak link has no more righ
 # Tighter than the refiner's rule: large features have better frames, and a vote here has no weight.
 _RULE = AgreementRule(tolerance=0.35, noise=0.0, min_separation1=0.0, min_separation2=2.0)
 _NEAR_SIZES = 15.0  # of a keypoint's scale: a little wider than its descriptor, so likely on its surface
+_FAR_VOTE = 0.3  # of a near one, which chance gives far more seldom
 _MIN_SIZE = 3.0  # pixels, so that keypoints without a scale have a neighbourhood too
 _CLEAR_MARGIN = 10  # bits of 128; the two nearest codes of an unmatched feature are seldom so far apart
 
@@ -88,6 +89,12 @@ def compare_sketches(
     _compare_chunk(as_table(sketches), pairs, rows)
     rows[:, :, 2 * APPEARANCE_LENGTH + Cue.RETRIEVAL_SCORE] = retrieval_scores[:, None]
     return rows
+
+
+def total_votes(rows: np.ndarray) -> np.ndarray:
+    """(P,) how much each pair's best correspondences agree."""
+    cues = rows[:, :, 2 * APPEARANCE_LENGTH :].sum(axis=1)
+    return cues[:, Cue.AGREEING_NEARBY] + _FAR_VOTE * cues[:, Cue.AGREEING]
 
 
 def as_correspondences(rows: np.ndarray) -> Correspondences:

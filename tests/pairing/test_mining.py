@@ -94,6 +94,28 @@ def test_the_miner_beats_retrieval_order_on_an_equal_budget():
     )
 
 
+@pytest.fixture(scope="module")
+def among_distractors():
+    """Weak vectors of a long scene and of many distractors, and which pairs link."""
+    rng, gaps = np.random.default_rng(0), np.abs(np.subtract.outer(*[np.arange(300)] * 2))
+    vectors, links = rng.normal(size=(1500, 128)), np.zeros((1500, 1500), bool)
+    vectors += rng.exponential(0.25, (1500, 1)) * rng.normal(size=(12, 128))[rng.integers(12, size=1500)]
+    vectors[:300] += 0.4 * ((gaps <= 8) @ rng.normal(size=(300, 128)) / 4 + 0.5 * rng.normal(size=128))
+    links[:300, :300] = np.triu((gaps <= 8) & (rng.random(gaps.shape) < 0.5), 1)
+    return vectors, links | links.T
+
+
+@pytest.mark.parametrize("part", ["relevance_feedback", "rank_distance", "entropy"])
+def test_each_of_the_papers_parts_pays_among_distractors(among_distractors, part):
+    vectors, links = among_distractors
+
+    def entropy(**parts):
+        mined = cp.mine_pairs(vectors, lambda pairs: links[*pairs.T], budget=4, parts=MinerParts(**parts))
+        return -np.log(np.bincount(mined.labels)[mined.labels]).sum()
+
+    assert entropy() < entropy(**{part: False}) - 10
+
+
 def test_a_bridge_outside_the_retrieved_lists_is_found():
     rng = np.random.default_rng(0)
     cluster = np.repeat([0, 1, 2], 100)
