@@ -19,16 +19,15 @@ _ALPHA = 0.2  # the RRWM paper's share of the plain step in each jump
 _BETA = 10.0  # softer than the paper's 30, since one graph holds strong regions and weak ones
 _SLACK = 0.1  # of the best support; below it, a keypoint would rather stay unmatched
 _ITERATIONS, _SWEEPS = 3, 2  # the graph holds few rivals, so the walk settles at once
-# What a supported node gets from its links: a fair link's worth. Triangles agree more readily.
-_MIN_EDGE_SUPPORT, _MIN_TRIPLE_SUPPORT = 0.3, 0.4
+# What a supported node gets from its links: about one good link's worth. A triple multiplies two beliefs.
+_MIN_EDGE_SUPPORT, _MIN_TRIPLE_SUPPORT = 0.75, 0.4
 # Triangles agree by chance more often than frames do.
 _MIN_CONFIRMED_BY_EDGES, _MIN_CONFIRMED_BY_TRIPLES = 6, 10
-_CLOSE_FIT = 0.75  # half of the residual allowed; only such nodes prove that a pair is no chance
 # Look-alike structures yield many ambiguous matches and few strict ones, so these bound those.
 _RESCUED_PER_STRICT = 1
 _RANKS = 256  # fine enough that only near ties keep their first order
 _MIDDLE_MERIT = 8  # gets the middle rank: about that of a confirmed node with all its links
-_MIN_LONE_SCORE = 0.72  # a ratio of 0.62: without neighbours, a match must do better than COLMAP's 0.8
+_MIN_LONE_SCORE = 0.67  # a ratio of 0.7: without neighbours, a match must do better than COLMAP's 0.8
 
 
 def refine(
@@ -129,7 +128,7 @@ def _walk_and_choose(
     is_supported, num_confirmed, rescues_left = np.empty(count, np.bool_), np.intp(0), np.intp(0)
     for k in range(count):
         is_supported[k] = support[k] - unary[k] > min_support
-        num_confirmed += has_won[k] and is_supported[k] and fits[k] > _CLOSE_FIT
+        num_confirmed += has_won[k] and is_supported[k] and fits[k] > 0
         rescues_left += _RESCUED_PER_STRICT * (has_won[k] and is_supported[k] and strict[nodes[k]])
     is_consistent = num_confirmed >= (_MIN_CONFIRMED_BY_EDGES if has_frames else _MIN_CONFIRMED_BY_TRIPLES)
 

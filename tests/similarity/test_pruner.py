@@ -69,9 +69,11 @@ def changed(model, path, **arrays):
     return path
 
 
-def test_a_model_that_rejects_everything_leaves_each_image_its_best_chance(tmp_path, model):
+@pytest.mark.parametrize("pairs", ["exhaustive", "mined"])
+def test_a_model_that_rejects_everything_leaves_each_image_its_best_chance(tmp_path, model, pairs):
     path = synthetic.write_database(tmp_path / "d.db", scenes(50, 10, 2))
-    summary = cp.match(path, pruner_model=changed(model, tmp_path / "harsh.model", threshold=1e9))
+    harsh = changed(model, tmp_path / "harsh.model", threshold=1e9)
+    summary = cp.match(path, pruner_model=harsh, pairs=pairs, deep_pass=False)
     assert summary.num_pruned > 100 and len(summary.components) == 10
 
 
