@@ -45,7 +45,9 @@ def encode_pairs(results: Iterable[PairResult], failed: np.ndarray = _NO_PAIRS) 
 def to_statements(parts: Sequence[PairRows], geometry_columns: Collection[str]) -> list[Statement]:
     """For a layout whose `two_view_geometries` has these columns."""
     failed = [(part.failed,) for part in parts]
-    matches, geometries, outdated = ([row for part in parts for row in part[k]] for k in (1, 2, 3))
+    matches = [row for part in parts for row in part.matches]
+    geometries = [row for part in parts for row in part.geometries]
+    outdated = [row for part in parts for row in part.outdated]
     given = ", ".join(f"column{place} AS {name}" for place, name in enumerate(_GEOMETRY_COLUMNS, 1))
     stored = ", ".join(name for name in _GEOMETRY_COLUMNS if name in geometry_columns)
     into_matches, into_geometries = (f"INSERT OR REPLACE INTO {table}" for table in _TABLES)
