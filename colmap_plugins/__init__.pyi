@@ -19,6 +19,7 @@ from .options import ExtractOptions as ExtractOptions
 from .options import MapOptions as MapOptions
 from .options import MatchOptions as MatchOptions
 from .pairing.mining import mine_pairs as mine_pairs
+from .pipeline.exporting import export as export
 from .pipeline.mapping import map_images as map_images
 from .pipeline.matching import match as match
 from .pipeline.training import train_pruner as train_pruner

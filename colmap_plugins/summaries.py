@@ -27,6 +27,22 @@ class ExtractSummary:
 
 
 @dataclass
+class ExportSummary:
+    folder: str
+    model: str  # the one that was exported
+    num_images: int
+    num_points: int
+    has_masks: bool
+    seconds: float
+
+    def __str__(self) -> str:
+        return (
+            f"Exported {self.num_images:,} images{', their masks' if self.has_masks else ''} and "
+            f"{self.num_points:,} points to {self.folder} in {self.seconds:.1f} s."
+        )
+
+
+@dataclass
 class Summary:
     """Of matching."""
 
@@ -132,7 +148,7 @@ class MapSummary:
         if any(model.principal_points for model in self.models):
             lines.append(
                 "The principal point was refined, which makes the poses more accurate. Some splat trainers "
-                "ignore it; --set refine_principal_point=false keeps it central."
+                "ignore it, so give them the folder that `colmap-plugins export` writes."
             )
         if self.verdict:
             lines.append(f"\n{self.verdict}" if lines else str(self.verdict))

@@ -31,7 +31,7 @@ LAYERS = [
     {"lookalikes"},
     {"graph"},
     {"judging"},
-    {"report"},
+    {"report", "exporting"},
     {"pipeline"},
     {"cli"},
 ]

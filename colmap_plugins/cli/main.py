@@ -23,6 +23,7 @@ from colmap_plugins.machine import interrupt_on_signals
         stages.extract,
         stages.match,
         stages.map_images,
+        stages.export,
         stages.plugins,
         analysis.train,
         analysis.prune,

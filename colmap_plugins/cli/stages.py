@@ -62,6 +62,28 @@ def map_images(database: Path, output: str, as_json: bool, **flags: Any) -> None
         )
 
 
+@click.command()
+@click.argument("workspace", type=click.Path(path_type=Path))
+@click.argument("folder", type=click.Path(path_type=Path))
+@click.option("--model", metavar="FOLDER", help="The model to export.  [default: WORKSPACE/sparse/0]")
+@images_flag
+@click.option("--masks", metavar="FOLDER", help="NAME.png for each photo NAME.  [default: those of the run]")
+@click.option(
+    "--downscales", default=0, metavar="N", help="Also halve the images N times, into images_2 and on."
+)
+@click.option(
+    "--level/--no-level", default=True, help="Whether to turn the model so that z is up.  [default: level]"
+)
+@click.option("--overwrite", is_flag=True, help="Replace an earlier export. Other files stay.")
+@click.option("--threads", type=int, metavar="N", help="[default: all processors]")
+@json_flag
+def export(workspace: Path, folder: Path, as_json: bool, **flags: Any) -> None:
+    """Write a folder that gaussian-splatting, gsplat and nerfstudio can train on."""
+    from colmap_plugins.pipeline import exporting
+
+    print_summary(exporting.export(workspace, folder, **flags), as_json)
+
+
 def print_result(summary: Summary, is_dry_run: bool, as_json: bool) -> None:
     """A dry run's standard output is a pair list that reads back, so it is UTF-8 in any locale."""
     if is_dry_run and not as_json:

@@ -3,6 +3,7 @@
 import os
 import struct
 import tempfile
+from collections.abc import Sized
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import pycolmap
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database.images import NUM_CAMERA_PARAMS, is_plausible
 from colmap_plugins.formats.models import PARTS, check_model, read_model, records
+from colmap_plugins.kernels.cameras import calibration_matrix
 from colmap_plugins.types import Camera
 
 # By COLMAP's "Output Format".
@@ -92,3 +94,43 @@ def _read_binary(folder: Path) -> ModelArrays:
         pose = np.c_[pycolmap.Rotation3d(np.divide([x, y, z, w], norm)).matrix(), translation]
         images.append(PosedImage(name, cameras[camera_id], pose, len(features), indices, seen["pixel"], rows))
     return ModelArrays(images, points["xyz"], points["color"])
+
+
+def encode_pinhole_model(model: ModelArrays) -> dict[str, bytes]:
+    """By name, the three binary files that every COLMAP reads. Each feature must have a point."""
+    cameras = dict.fromkeys(image.camera for image in model.images)
+    camera_records = [
+        struct.pack("<IiQQ4d", c.camera_id, c.model, c.width, c.height, *c.params) for c in cameras
+    ]
+    image_records, errors = [], []
+    for image_id, image in enumerate(model.images, 1):
+        x, y, z, w = pycolmap.Rotation3d(image.pose[:, :3]).quat
+        features = np.empty(len(image.points), _FEATURE)
+        features["pixel"], features["point_id"] = image.pixels, image.points + 1
+        head = struct.pack("<I7dI", image_id, w, x, y, z, *image.pose[:, 3], image.camera.camera_id)
+        image_records.append(head + os.fsencode(image.name) + b"\0" + _count(features) + features.tobytes())
+        seen = (model.xyz[image.points] @ image.pose[:, :3].T + image.pose[:, 3]) @ calibration_matrix(
+            image.camera
+        ).T
+        errors.append(np.hypot(*(seen[:, :2] / seen[:, 2:] - image.pixels).T))
+
+    points = np.concatenate([image.points for image in model.images])
+    elements = [np.c_[np.full(len(each.points), k), each.features] for k, each in enumerate(model.images, 1)]
+    lengths = np.bincount(points, minlength=len(model.xyz))
+    heads = np.empty(len(model.xyz), [*_POINT.descr, ("error", "<f8"), ("length", "<u8")])
+    heads["point_id"], heads["xyz"], heads["color"] = np.arange(len(heads)) + 1, model.xyz, model.colors
+    heads["error"], heads["length"] = np.bincount(points, np.concatenate(errors)) / lengths, lengths
+    tracks = np.concatenate(elements).astype("<u4")[np.argsort(points, kind="stable")]
+    sizes = np.c_[np.full(len(heads), heads.itemsize), 8 * lengths]  # each head is followed by its track
+    is_head = np.tile([True, False], len(heads)).repeat(sizes.ravel())
+    data = np.empty(len(is_head), np.uint8)
+    data[is_head], data[~is_head] = heads.view(np.uint8), tracks.ravel().view(np.uint8)
+    return {
+        "cameras.bin": b"".join([_count(cameras), *camera_records]),
+        "images.bin": b"".join([_count(image_records), *image_records]),
+        "points3D.bin": _count(heads) + data.tobytes(),
+    }
+
+
+def _count(items: Sized) -> bytes:
+    return struct.pack("<Q", len(items))

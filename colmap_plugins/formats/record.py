@@ -28,6 +28,7 @@ class Source:
     feature_flags: list | None = None  # the mask's digest, and what else the features depend on
     camera_flags: list | None = None  # the camera model, whether all photos share it, and further flags
     exif_camera: str | None = None
+    masks: list[str] = field(default_factory=list)  # their files
     # The rows as they were written, which tells when the user has changed them.
     image_id: int | None = None
     features: str | None = None  # their fingerprint

@@ -103,8 +103,9 @@ class Update:
                 stamp = stamp_of(self._folder / name)
                 is_same = name in earlier and earlier[name].file_stamp == stamp
                 digest = earlier[name].photo if is_same else digest_of(self._folder / name)
-                mask = "".join(map(digest_of, mask_paths(name, options)))
+                mask = "".join(map(digest_of, masks := mask_paths(name, options)))
                 wanted[name] = Source(name, digest, stamp, str(self._folder), True, [mask, *features], camera)
+                wanted[name].masks = [str(path.absolute()) for path in masks]
             except UnusablePhoto as cause:
                 self.left_out[name] = str(cause)
         return wanted
@@ -231,7 +232,7 @@ class Update:
             self._changes.geometries.append(image_id)
             self.done["camera"].append(name)
         source.name, source.photo, source.file_stamp = name, want.photo, want.file_stamp
-        source.folder = want.folder
+        source.folder, source.masks = want.folder, want.masks
         if needs_features:
             source.feature_flags, source.features = want.feature_flags, None
         if needs_camera:

@@ -1,0 +1,39 @@
+"""Which way is up in a model, from how the cameras were held."""
+
+import numpy as np
+
+_ROLL = np.sin(np.radians(3))  # by about this much, a hand-held camera's horizon tilts
+_MIN_AGREEMENT = 0.5  # of the photos' upward axes; on a flight that looks straight down, they cancel
+_REWEIGHTINGS = 5  # the weights only have to tell the crooked photos from the others
+
+
+def up_direction(rotations: np.ndarray) -> np.ndarray:
+    """(3,) from the (N, 3, 3) camera-from-world rotations of upright photos.
+
+    People pitch a camera freely but keep its horizon level, so up is square to every photo's x axis
+    (Szeliski 2006, "Image Alignment and Stitching", 5.1). The mean photo decides what that leaves open.
+    """
+    across, mean_up = rotations[:, 0], -rotations[:, 1].mean(0)
+    backward = -rotations[:, 2].mean(0)
+    guess = max(mean_up, _MIN_AGREEMENT * backward, key=lambda each: float(each @ each))
+    if not guess.any():
+        guess = -rotations[0, 1]
+    up = guess / np.linalg.norm(guess)
+    for _ in range(_REWEIGHTINGS):
+        tilts = np.abs(across @ up)
+        weights = 1 / (1 + (tilts / max(_ROLL, 2 * float(np.median(tilts)))) ** 2) ** 2
+        spread = (weights * across.T) @ across / weights.sum()
+        # Takes out of the guess each direction along which the x axes spread further than tilting explains.
+        up = np.linalg.solve(spread @ spread + (2 * _ROLL) ** 4 * np.eye(3), guess)
+        up /= np.linalg.norm(up)
+    return up
+
+
+def levelling(poses: np.ndarray) -> np.ndarray:
+    """(3, 4) new world from old, for (N, 3, 4) poses. z is up, and the origin is amid the cameras."""
+    up = up_direction(poses[:, :, :3])
+    axis = np.eye(3)[np.abs(up).argmin()]
+    x = (axis - up * (axis @ up)) / np.sqrt(1 - (axis @ up) ** 2)
+    rotation = np.array([x, np.cross(up, x), up])
+    centres = -np.einsum("nij,ni->nj", poses[:, :, :3], poses[:, :, 3])
+    return np.c_[rotation, -rotation @ centres.mean(0)]
