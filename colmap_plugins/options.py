@@ -198,6 +198,7 @@ class MapOptions(Options):
     ignore_watermarks: bool = True
     refine_principal_point: bool = True  # where the data pins it down
     share_cameras: bool = True  # where the data agrees
+    georeference: bool = True  # where the photos have GPS
     mapper_options: Mapping[str, Any] | None = None  # further fields of pycolmap.IncrementalPipelineOptions
 
 

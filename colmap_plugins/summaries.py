@@ -96,6 +96,37 @@ class Summary:
 
 
 @dataclass
+class Georeference:
+    """How a model fits its photos' GPS. Errors are standard deviations, if the fixes err independently."""
+
+    num_fixes: int
+    origin: list[float] = field(
+        default_factory=list
+    )  # latitude, longitude, altitude; empty if it does not fit
+    median_residual: float = 0.0  # in metres
+    scale_error: float = 0.0  # as a share
+    heading_error: float = 0.0  # in degrees; also that of the slope along the path
+    roll_error: float = 0.0  # in degrees, about the path's longest axis
+    is_roll_from_cameras: bool = False  # from how they were held, since the fixes lie near a line
+    wrong_fixes: dict[str, float] = field(default_factory=dict)  # by photo, its residual
+
+    def __str__(self) -> str:
+        if not self.origin:
+            return "It is not in metres: its GPS fixes lie too close together, or do not fit it."
+        text = (
+            f"It is in metres east, north and up, a median of {self.median_residual:.2f} m from its GPS. "
+            f"The scale is known to {self.scale_error:.2%}, the heading to {self.heading_error:.2f} degrees "
+            f"and the roll to {self.roll_error:.2f}."
+        )
+        if self.is_roll_from_cameras:
+            text += " The fixes lie near a line, so the roll comes from how the camera was held."
+        if self.wrong_fixes:
+            names = list(self.wrong_fixes)
+            text += f" Ignored the GPS of {count(len(names), 'photo')}: {some_of(names)}."
+        return text
+
+
+@dataclass
 class ModelVerdict:
     path: str
     num_images: int
@@ -106,6 +137,7 @@ class ModelVerdict:
     median_angle: float = 0.0  # of triangulation, in degrees
     is_usable: bool = True
     doubts: list[Finding] = field(default_factory=list)  # folds, misplaced photos, calibration and so on
+    georeference: Georeference | None = None  # if three of its photos have GPS
 
     @property
     def measures(self) -> str:
@@ -141,6 +173,7 @@ class MapSummary:
         for model in self.models:
             share = f"{model.num_images:,} of {self.num_images:,} images"
             lines.append(f"Model {model.path}: {share}, {model.num_points:,} points.")
+            lines += [f"  {model.georeference}"] if model.georeference else []
         if num_shared := sum(model.num_shared for model in self.models):
             lines.append(
                 f"{num_shared:,} photos without a focal length turned out to share another's camera."

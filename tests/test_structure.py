@@ -31,7 +31,7 @@ LAYERS = [
     {"lookalikes"},
     {"graph"},
     {"judging"},
-    {"report", "exporting"},
+    {"report", "exporting", "georeferencing"},
     {"pipeline"},
     {"cli"},
 ]

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from colmap_plugins.exporting.levelling import levelling
 from colmap_plugins.exporting.undistortion import Undistortion
 from colmap_plugins.formats.model_arrays import ModelArrays, PosedImage
 from colmap_plugins.formats.trainers import plain_names
+from colmap_plugins.kernels.levelling import levelling
 
 
 def pinhole_model(

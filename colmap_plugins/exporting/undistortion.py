@@ -7,6 +7,7 @@ import numpy as np
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.kernels.cameras import is_spherical, to_pycolmap
+from colmap_plugins.kernels.levelling import upright_from_stored
 from colmap_plugins.types import Camera
 
 _PINHOLE = 1  # COLMAP's model id
@@ -27,7 +28,7 @@ class Undistortion:
         if is_spherical(camera):
             raise InputError(f"camera {camera.camera_id} is spherical, and no pinhole can stand for it")
         self._source = source = to_pycolmap(camera)
-        self.rotation = np.array([[down[1], -down[0], 0], down, [0, 0, 1]])  # new camera from old
+        self.rotation = upright_from_stored(down)
         swap = np.abs(self.rotation[:2, :2])
         self._focal = swap @ (source.focal_length_x, source.focal_length_y)
         size = (2 * swap @ _half_extent(source) * self._focal + 1e-3) // multiple * multiple

@@ -22,3 +22,8 @@ def folder_of(name: str) -> str:
 def printable(file_name: str) -> str:
     """A file's name as `Image.name` has it, with U+FFFD for bytes that are not UTF-8."""
     return file_name.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def as_cell(name: str) -> str:
+    """An apostrophe keeps a spreadsheet from running a name as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@", "'")) else name

@@ -3,11 +3,13 @@
 import itertools
 import json
 import logging
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from colmap_plugins.errors import InputError
+from colmap_plugins.formats import georeference
 from colmap_plugins.formats.models import model_files, replace_models, restore_interrupted
 from colmap_plugins.formats.record import digest_of, stamp_of
 from colmap_plugins.outputs import check_output, replacing, scratch_folder
@@ -58,13 +60,19 @@ class SparseFolder:
         if older and not (self.path / _RECORD).exists():
             self._record(older)
 
-    def replace(self, models: list[Any]) -> list[Path]:
-        """Write these as 0, 1 and so on, and remove the further models of an earlier run."""
+    def replace(self, models: list[Any], beside: Sequence[Mapping[str, bytes]] = ()) -> list[Path]:
+        """Write these as 0, 1 and so on, and remove the further models of an earlier run.
+
+        `beside` has, for each model, the files of its georeference.
+        """
         names, folder = [str(number) for number in range(len(models))], self.path
         with scratch_folder(self.path) as scratch:
             for name, model in zip(names, models, strict=True):
                 (scratch / name).mkdir()
                 model.write(scratch / name)
+            for name, files in zip(names, beside, strict=False):
+                for file, data in files.items():
+                    (scratch / name / file).write_bytes(data)
             now = self._stamps()
             if appeared := [name for name in names if name in now and now[name] != self._found.get(name)]:
                 spares = (folder.with_name(f"{folder.name}-{number}") for number in itertools.count(2))
@@ -76,7 +84,11 @@ class SparseFolder:
                 )
             further = [name for name in now if name not in names]
             outdated = [name for name in further if self._recorded().get(name) == self._digest(name)]
-            replace_models(folder, scratch, [file for name in outdated for file in model_files(Path(name))])
+            old = [file for name in outdated for file in model_files(Path(name))]
+            placed = [name for name in (*names, *outdated) if georeference.is_georeferenced(folder / name)]
+            replace_models(
+                folder, scratch, old + [Path(name, file) for name in placed for file in georeference.FILES]
+            )
         for name in sorted({*further} - {*outdated}):
             logger.warning("%s is not from this command, so it stays.", folder / name)
         self._record(names[1:])

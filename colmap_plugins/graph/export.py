@@ -10,6 +10,7 @@ import networkx as nx
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.lists import format_pairs, quote_name
+from colmap_plugins.formats.names import as_cell
 from colmap_plugins.graph.analysis import Analysis
 from colmap_plugins.graph.structure import group_numbers
 from colmap_plugins.outputs import scratch_folder, swap_files
@@ -56,14 +57,9 @@ def _write_csv(graph: nx.Graph, path: Path) -> None:
         table.writerow(["image1", "image2", "component1", "component2", *_EDGE_COLUMNS])
         for name1, name2, edge in graph.edges(data=True):
             values = [edge[column] for column in _EDGE_COLUMNS]
-            table.writerow([_as_text(name1), _as_text(name2), component[name1], component[name2], *values])
+            table.writerow([as_cell(name1), as_cell(name2), component[name1], component[name2], *values])
         for name in nx.isolates(graph):
-            table.writerow([_as_text(name), "", component[name], *[""] * (1 + len(_EDGE_COLUMNS))])
-
-
-def _as_text(name: str) -> str:
-    """An apostrophe keeps a spreadsheet from running a name as a formula."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@", "'")) else name
+            table.writerow([as_cell(name), "", component[name], *[""] * (1 + len(_EDGE_COLUMNS))])
 
 
 def _write_pair_list(graph: nx.Graph, path: Path) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from colmap_plugins.errors import InputError, UnusablePhoto
 from colmap_plugins.exporting.pinhole_model import pinhole_model
 from colmap_plugins.exporting.undistortion import Undistortion
-from colmap_plugins.formats import trainers
+from colmap_plugins.formats import georeference, trainers
 from colmap_plugins.formats.export_folder import ExportFolder
 from colmap_plugins.formats.model_arrays import PosedImage, encode_pinhole_model, find_models, read_arrays
 from colmap_plugins.formats.models import model_files
@@ -23,13 +23,13 @@ from colmap_plugins.formats.names import natural_key, printable
 from colmap_plugins.formats.photos import find_mask
 from colmap_plugins.formats.pixels import Photo, read_mask
 from colmap_plugins.formats.record import Record, Source, digest_of, stamp_of
+from colmap_plugins.kernels.levelling import UPRIGHT
 from colmap_plugins.machine import available_memory, available_processors, parallel_map
 from colmap_plugins.pipeline.progress import progress_bar
 from colmap_plugins.summaries import ExportSummary
 
 logger = logging.getLogger(__name__)
 MAX_DOWNSCALES = 4  # a sixteenth of 50 megapixels is 540 pixels wide
-_UPRIGHT = (0.0, 1.0, 0.0)
 _BYTES_PER_PIXEL = 32  # that a thread holds: the photo, its view, their masks and two lookups
 #: The photo has been compressed once already, so the second time should not show.
 _JPEG = [
@@ -77,12 +77,15 @@ def export(
 
     view_of = cache(lambda camera, down: Undistortion(camera, down, 2**downscales))
     views = [view_of(image.camera, each.down) for image, each in zip(original.images, inputs, strict=True)]
-    pinhole, new_from_old = pinhole_model(original, views, level=level)
+    is_in_metres = georeference.is_georeferenced(source)
+    pinhole, new_from_old = pinhole_model(original, views, level=level and not is_in_metres)
     has_masks, photos = any(each.masks for each in inputs), [image.name for image in original.images]
     files = {f"sparse/0/{name}": data for name, data in encode_pinhole_model(pinhole).items()}
     files["transforms.json"] = trainers.encode_transforms(pinhole, photos, new_from_old, has_masks=has_masks)
     # gaussian-splatting makes the second only if it is missing, and would keep that of an earlier export.
     files["points.ply"] = files["sparse/0/points3D.ply"] = trainers.encode_points(pinhole)
+    if is_in_metres:
+        files[f"sparse/0/{georeference.RECORD}"] = (source / georeference.RECORD).read_bytes()
 
     def names_of(kind: str, row: int) -> list[str]:
         name = trainers.mask_name(pinhole.images[row].name) if kind == "masks" else pinhole.images[row].name
@@ -159,7 +162,7 @@ def _find_inputs(
                 if masks
                 else [*map(Path, source.masks if source else [])]
             )
-        inputs.append(_Input(path, found, header.gravity or _UPRIGHT))
+        inputs.append(_Input(path, found, header.gravity or UPRIGHT))
         folders |= {folder, *found}
     return inputs, folders
 

@@ -16,6 +16,7 @@ from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database import Database
 from colmap_plugins.formats.database.layouts import scratch_beside
 from colmap_plugins.formats.sparse import SparseFolder
+from colmap_plugins.georeferencing.gps import georeference
 from colmap_plugins.hookspecs import PAIR_HOOKS
 from colmap_plugins.mapping.asking import Ask
 from colmap_plugins.mapping.placement import Misplaced
@@ -99,14 +100,17 @@ def map_database(
                 for each in whole.images.values()
                 if each.file_name in left_out
             }
+            placed = georeference(models, whole.images if options.georeference else {})
+            paths = sparse.replace(models, [files for _, files in placed]) if models else []
             judgement = judge_models(
                 dataclasses.replace(filtered, images=whole.images),
-                sparse.replace(models) if models else [],
+                paths,
                 causes | whole.shared.get(Misplaced, {}),
             )
             summary.models, summary.verdict = judgement.figures, judgement.verdict
             summary.unregistered = judgement.unregistered
-            for model, verdict in zip(models, summary.models, strict=True):
+            for model, verdict, (fit, _) in zip(models, summary.models, placed, strict=True):
+                verdict.georeference = fit
                 pipeline.hooks.notify("model_finished", model=model, verdict=verdict, summary=summary)
         summary.seconds, summary.cancelled = pipeline.seconds["mapping"], pipeline.was_cancelled
         if not summary.models and sparse.had_models:

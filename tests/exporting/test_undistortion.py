@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import colmap_plugins as cp
-from colmap_plugins.exporting.levelling import up_direction
 from colmap_plugins.exporting.undistortion import Undistortion
 from colmap_plugins.formats.trainers import plain_names
 from colmap_plugins.kernels.cameras import from_pycolmap
+from colmap_plugins.kernels.levelling import up_direction
 
 LENSES = {
     "off centre": ("PINHOLE", [300, 320, 171.3, 110.8]),

@@ -60,6 +60,7 @@ def incremental_mapping(
         "ignore_watermarks": settings.ignore_watermarks,
         "refine_principal_point": False,
         "share_cameras": False,
+        "georeference": False,
         "deep_pass": False,
         "mapper_options": settings.todict(),
         "is_cancelled": lambda: cancellation_token is not None and cancellation_token.is_cancelled,

@@ -2,19 +2,28 @@
 
 import numpy as np
 
+UPRIGHT = (0.0, 1.0, 0.0)  # down, in the frame of a camera whose photo needs no turning
 _ROLL = np.sin(np.radians(3))  # by about this much, a hand-held camera's horizon tilts
 _MIN_AGREEMENT = 0.5  # of the photos' upward axes; on a flight that looks straight down, they cancel
 _REWEIGHTINGS = 5  # the weights only have to tell the crooked photos from the others
 
 
-def up_direction(rotations: np.ndarray) -> np.ndarray:
+def upright_from_stored(down: tuple[float, float, float]) -> np.ndarray:
+    """(3, 3) the turn of a camera that sees down along this axis of its photo."""
+    return np.array([[down[1], -down[0], 0], down, [0, 0, 1]])
+
+
+def up_direction(rotations: np.ndarray, level_line: np.ndarray | None = None) -> np.ndarray:
     """(3,) from the (N, 3, 3) camera-from-world rotations of upright photos.
 
     People pitch a camera freely but keep its horizon level, so up is square to every photo's x axis
     (Szeliski 2006, "Image Alignment and Stitching", 5.1). The mean photo decides what that leaves open.
+    `level_line` is a unit vector that is known to be about horizontal.
     """
     across, mean_up = rotations[:, 0], -rotations[:, 1].mean(0)
     backward = -rotations[:, 2].mean(0)
+    if level_line is not None:
+        mean_up, backward = (each - level_line * (each @ level_line) for each in (mean_up, backward))
     guess = max(mean_up, _MIN_AGREEMENT * backward, key=lambda each: float(each @ each))
     if not guess.any():
         guess = -rotations[0, 1]
