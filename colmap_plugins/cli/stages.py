@@ -115,10 +115,13 @@ def plugins(given: tuple[str, ...]) -> None:
 @click.command()
 @click.argument("images", type=click.Path(path_type=Path))
 @click.argument("workspace", type=click.Path(path_type=Path))
+@click.option(
+    "--frames", type=int, metavar="N", help="Frames to take from each clip.  [default: by its motion]"
+)
 @stage_flags(ExtractOptions, MatchOptions, MapOptions)
 @json_flag
 def run(images: Path, workspace: Path, as_json: bool, **flags: Any) -> None:
-    """Extract, match and map a folder of photos. The largest model goes to WORKSPACE/sparse/0."""
+    """Extract, match and map a folder of photos, or clips. The largest model goes to WORKSPACE/sparse/0."""
     _reconstruct(images, workspace, as_json, _without_images(flags))
 
 

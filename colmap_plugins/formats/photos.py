@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
 
@@ -32,7 +32,7 @@ SIGNATURE_BYTES = 16  # hold the longest of these signatures, which has twelve
 _PHOTO_SUFFIXES = r"jpe?g|jpe|jfif|png|tiff?|bmp|webp|p[pgn]m|jp2|jxl|exr|hdr|tga|gif|hei[cf]|avif"
 # Many raw files begin as TIFF does, and would be read as their small preview.
 _RAW_SUFFIXES = r"3fr|arw|cr[23w]|dng|erf|gpr|iiq|nef|nrw|orf|pef|raf|raw|rw[2l]|sr[2fw]|x3f"
-_VIDEO_SUFFIXES = r"avi|insv|m4v|mkv|mov|mp4|mpe?g|mts|webm|wmv"
+_VIDEO_SUFFIXES = r"3gp|avi|insv|m2ts|m4v|mkv|mov|mp4|mpe?g|mts|webm|wmv"
 
 
 def find_photos(folder: Path, mask_folder: Path | None = None) -> tuple[list[str], dict[str, str]]:
@@ -51,13 +51,27 @@ def find_photos(folder: Path, mask_folder: Path | None = None) -> tuple[list[str
     return sorted(names, key=os.fsencode), left_out
 
 
-def _walk(folder: Path, mask_folder: Path | None, left_out: dict[str, str]) -> Iterator[str]:
+def find_clips(path: Path, frames: Path) -> dict[str, Path]:
+    """By name: the video itself, or those of a folder that has no photos but the `frames` made of them."""
+    if path.is_file():
+        return {path.name: path} if _has_suffix(path, _VIDEO_SUFFIXES) else {}
+    clips = {}
+    for name in _walk(path, frames, {}):
+        if _has_suffix(path / name, _VIDEO_SUFFIXES):
+            clips[name] = path / name
+        with suppress(UnusablePhoto):
+            if _is_photo(path / name):
+                return {}
+    return dict(sorted(clips.items()))
+
+
+def _walk(folder: Path, skipped: Path | None, left_out: dict[str, str]) -> Iterator[str]:
     """The names of the files. Links to folders are followed, to each folder once."""
 
     def name_folder(error: OSError) -> None:
         left_out[f"{Path(error.filename).relative_to(folder).as_posix()}/"] = _cannot_read(error)
 
-    visited = {folder.resolve(), *([mask_folder.resolve()] if mask_folder else [])}
+    visited = {folder.resolve(), *([skipped.resolve()] if skipped else [])}
     for parent, folders, files in os.walk(folder, onerror=name_folder, followlinks=True):
         for name in sorted(folders):
             path = Path(parent, name)
@@ -69,15 +83,16 @@ def _walk(folder: Path, mask_folder: Path | None, left_out: dict[str, str]) -> I
         yield from (Path(parent, name).relative_to(folder).as_posix() for name in files if name[0] != ".")
 
 
-def _is_photo(path: Path) -> bool:
-    def has_suffix(pattern: str) -> bool:
-        return bool(re.fullmatch(pattern, path.suffix[1:], re.IGNORECASE))
+def _has_suffix(path: Path, pattern: str) -> bool:
+    return bool(re.fullmatch(pattern, path.suffix[1:], re.IGNORECASE))
 
-    if has_suffix(_RAW_SUFFIXES):
+
+def _is_photo(path: Path) -> bool:
+    if _has_suffix(path, _RAW_SUFFIXES):
         raise UnusablePhoto("a camera's raw format; develop it to JPEG or TIFF")
-    if has_suffix(_VIDEO_SUFFIXES):
+    if _has_suffix(path, _VIDEO_SUFFIXES):
         raise UnusablePhoto("a video; save its frames as photos")
-    if has_suffix(_PHOTO_SUFFIXES):
+    if _has_suffix(path, _PHOTO_SUFFIXES):
         return True
     try:
         return path.is_file() and format_of(read_file(path, SIGNATURE_BYTES)) is not None

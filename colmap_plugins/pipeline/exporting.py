@@ -16,15 +16,16 @@ from colmap_plugins.errors import InputError, UnusablePhoto
 from colmap_plugins.exporting.pinhole_model import pinhole_model
 from colmap_plugins.exporting.undistortion import Undistortion
 from colmap_plugins.formats import georeference, trainers
-from colmap_plugins.formats.export_folder import ExportFolder
 from colmap_plugins.formats.model_arrays import PosedImage, encode_pinhole_model, find_models, read_arrays
 from colmap_plugins.formats.models import model_files
 from colmap_plugins.formats.names import natural_key, printable
+from colmap_plugins.formats.own_files import OwnFiles
 from colmap_plugins.formats.photos import find_mask
 from colmap_plugins.formats.pixels import Photo, read_mask
 from colmap_plugins.formats.record import Record, Source, digest_of, stamp_of
 from colmap_plugins.kernels.levelling import UPRIGHT
 from colmap_plugins.machine import available_memory, available_processors, parallel_map
+from colmap_plugins.outputs import check_output
 from colmap_plugins.pipeline.progress import progress_bar
 from colmap_plugins.summaries import ExportSummary
 
@@ -73,7 +74,8 @@ def export(
         raise InputError(f"the model in {source} has no images")
     original.images.sort(key=lambda image: natural_key(image.name))
     inputs, input_folders = _find_inputs(workspace, original.images, images, masks)
-    output = ExportFolder(Path(folder), overwrite=overwrite, inputs=[source, *input_folders])
+    output = OwnFiles(Path(folder), ".export.json")
+    _check_folder(output.path, overwrite, [source, *input_folders])
 
     view_of = cache(lambda camera, down: Undistortion(camera, down, 2**downscales))
     views = [view_of(image.camera, each.down) for image, each in zip(original.images, inputs, strict=True)]
@@ -120,7 +122,7 @@ def export(
         *(path.as_posix() for path in model_files(Path("sparse/0"))),
     ]  # others' rigs would count
     with (
-        output.replacing(names) as write,
+        output.replacing(names, {"downscales": downscales, "level": level}) as write,
         progress_bar("Exporting", len(rows), "images", show=progress) as bar,
         closing(parallel_map(undistort, rows, threads)) as results,
     ):
@@ -132,6 +134,19 @@ def export(
         logger.warning("Only %s is exported; --model chooses one of the %d others.", source, len(further))
     seconds = time.perf_counter() - start
     return ExportSummary(os.fsdecode(folder), str(source), len(rows), len(pinhole.xyz), has_masks, seconds)
+
+
+def _check_folder(path: Path, overwrite: bool, inputs: list[Path]) -> None:
+    check_output(path, overwrite=True, inputs=inputs)
+    for each in inputs:
+        if path.is_relative_to(each.resolve()):
+            raise InputError(f"{path} is inside the input {each}; choose another output")
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file, and the export needs a folder")
+    if not overwrite and any(path.glob("[!.]*")):
+        raise InputError(
+            f"{path} is not empty; pass --overwrite to replace an earlier export. Other files stay"
+        )
 
 
 def _find_inputs(

@@ -1,5 +1,6 @@
 """From photos to a database, and on to models and a report in one workspace."""
 
+import dataclasses
 import logging
 import os
 from contextlib import closing
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database.layouts import create_database
 from colmap_plugins.formats.names import printable
-from colmap_plugins.formats.photos import describe_left_out, find_photos
+from colmap_plugins.formats.photos import describe_left_out, find_clips, find_photos
 from colmap_plugins.formats.record import Record
 from colmap_plugins.formats.sparse import SparseFolder
 from colmap_plugins.options import ExtractOptions, MapOptions, MatchOptions
@@ -39,12 +40,18 @@ def extract(images: str | os.PathLike, database: str | os.PathLike, **arguments:
 
 
 def run(
-    images: str | os.PathLike, workspace: str | os.PathLike, *, overwrite: bool = False, **arguments: Any
+    images: str | os.PathLike,
+    workspace: str | os.PathLike,
+    *,
+    overwrite: bool = False,
+    frames: int | None = None,
+    **arguments: Any,
 ) -> RunSummary:
     """Write `database.db`, `sparse/0` and so on, and `report.html` into `workspace`.
 
     Takes the arguments of `extract`, `match` and `map_images`. A workspace that is already there is carried
-    on, and `overwrite` replaces its models and report.
+    on, and `overwrite` replaces its models and report. `images` may also be a clip or a folder of clips, and
+    `frames` how many to take from each.
     """
     from colmap_plugins.pipeline.mapping import map_database
     from colmap_plugins.pipeline.matching import match_database
@@ -53,19 +60,35 @@ def run(
     folder, workspace = Path(images), Path(workspace)
     workspace = workspace.resolve() if ".." in workspace.parts and not workspace.exists() else workspace
     database, pruned, report = workspace / "database.db", workspace / "pruned.db", workspace / "report.html"
-    with Pipeline(ExtractOptions, MatchOptions, MapOptions, images=images, **arguments) as pipeline:
+    if frames is not None and not (isinstance(frames, int) and frames >= 2):
+        raise InputError(f"frames must be a whole number of at least 2, not {frames!r}")
+    if clips := find_clips(folder, workspace / "frames"):
+        (folder := workspace / "frames").mkdir(parents=True, exist_ok=True)
+        if not (arguments.get("single_camera") or arguments.get("single_camera_per_image")):
+            arguments.setdefault("single_camera_per_folder", True)
+    elif frames is not None:
+        raise InputError(f"frames is for clips, and {images} is no clip, nor a folder of clips alone")
+    with Pipeline(ExtractOptions, MatchOptions, MapOptions, images=folder, **arguments) as pipeline:
         # Everything that can be refused is, before the slow extraction.
-        photos = _Photos(pipeline, database, min_count=2)
         removes = arguments.get("remove_lookalikes")  # only when asked for, since the copy is large
-        inputs = [folder, database, *filter(None, [photos.masks])]
+        masks = pipeline.options(ExtractOptions).masks
+        inputs = [folder, database, *clips.values(), *([Path(masks)] if masks else [])]
         sparse = SparseFolder(workspace / "sparse", overwrite=overwrite, inputs=inputs)
         for output in report, *([pruned] if removes else []):
             check_output(output, overwrite=overwrite, inputs=inputs)
+        result = RunSummary(Summary(str(database), cancelled=True), MapSummary(str(database), cancelled=True))
+        if clips:
+            from colmap_plugins.pipeline.frames import save_frames
+
+            with pipeline.stage("frames"):
+                save_frames(pipeline, clips, folder, frames)
+            if pipeline.was_cancelled:
+                return dataclasses.replace(result, cancelled=True)
+        photos = _Photos(pipeline, database, min_count=2)
         if is_released := report.exists() and not photos.record.path.exists():
             sparse.adopt(report)
 
         extracted = photos.extract(is_adding=False, is_released=is_released)
-        result = RunSummary(Summary(str(database), cancelled=True), MapSummary(str(database), cancelled=True))
         result.left_out, result.changes, result.seconds = (
             extracted.left_out,
             extracted.changes,
@@ -103,8 +126,8 @@ class _Photos:
         options = pipeline.options(ExtractOptions)
         check_options(options)
         self._pipeline, self._database, self._min_count = pipeline, database, min_count
-        self._folder, self.masks = Path(options.images or ""), Path(options.masks) if options.masks else None
-        self._names, self.left_out = find_photos(self._folder, self.masks)
+        self._folder, masks = Path(options.images or ""), Path(options.masks) if options.masks else None
+        self._names, self.left_out = find_photos(self._folder, masks)
         self._require(len(self._names))
         self.record = Record.load(database)
 

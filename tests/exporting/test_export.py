@@ -107,7 +107,7 @@ def test_a_file_of_the_users_that_is_in_the_way_stays(name, mapped, exported, tm
     folder = shutil.copytree(exported, tmp_path / "export")
     (folder / name).write_text("mine")
     before = contents(folder)
-    with pytest.raises(cp.InputError, match="is not as an export wrote it"):
+    with pytest.raises(cp.InputError, match="is not as this command wrote it"):
         cp.export(mapped / "workspace", folder, overwrite=True)
     assert contents(folder) == before
 
