@@ -34,7 +34,8 @@ class Clip:
         """Those that can be decoded."""
         num_frames = num_errors = 0
         with self._opened() as stream:
-            stream.thread_type, stream.thread_count = "AUTO", min(self._threads, 16)  # FFmpeg's own limit
+            stream.codec_context.thread_type = "AUTO"
+            stream.codec_context.thread_count = min(self._threads, 16)  # FFmpeg's own limit
             start, end, gap = None, 0.0, 0.0
             for packet in _packets(stream):
                 try:

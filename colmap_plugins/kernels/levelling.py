@@ -4,6 +4,7 @@ import numpy as np
 
 UPRIGHT = (0.0, 1.0, 0.0)  # down, in the frame of a camera whose photo needs no turning
 _ROLL = np.sin(np.radians(3))  # by about this much, a hand-held camera's horizon tilts
+_CHANCE = 4  # a camera that is aimed one way pans by up to so many times its tilt
 _MIN_AGREEMENT = 0.5  # of the photos' upward axes; on a flight that looks straight down, they cancel
 _REWEIGHTINGS = 5  # the weights only have to tell the crooked photos from the others
 
@@ -24,7 +25,12 @@ def up_direction(rotations: np.ndarray, level_line: np.ndarray | None = None) ->
     backward = -rotations[:, 2].mean(0)
     if level_line is not None:
         mean_up, backward = (each - level_line * (each @ level_line) for each in (mean_up, backward))
-    guess = max(mean_up, _MIN_AGREEMENT * backward, key=lambda each: float(each @ each))
+    # Where the photos' own up swings about and their axis does not, the camera looks down and turns.
+    swing, sway = (
+        np.median(np.abs(across @ each)) / max(np.linalg.norm(each), 1e-9) for each in (mean_up, backward)
+    )
+    cancels = np.linalg.norm(mean_up) < _MIN_AGREEMENT * np.linalg.norm(backward)
+    guess = backward if cancels or swing > 2 * max(_ROLL, sway) else mean_up
     if not guess.any():
         guess = -rotations[0, 1]
     up = guess / np.linalg.norm(guess)
@@ -32,10 +38,12 @@ def up_direction(rotations: np.ndarray, level_line: np.ndarray | None = None) ->
         tilts = np.abs(across @ up)
         weights = 1 / (1 + (tilts / max(_ROLL, 2 * float(np.median(tilts)))) ** 2) ** 2
         spread = (weights * across.T) @ across / weights.sum()
+        # The variance of the tilts, which a gimbal makes tiny. A few photos may agree by chance.
+        variance = np.linalg.eigvalsh(spread)[0] + (_ROLL / len(across)) ** 2
         # Takes out of the guess each direction along which the x axes spread further than tilting explains.
-        up = np.linalg.solve(spread @ spread + (2 * _ROLL) ** 4 * np.eye(3), guess)
+        up = np.linalg.solve(spread @ spread + (_CHANCE**2 * variance) ** 2 * np.eye(3), guess)
         up /= np.linalg.norm(up)
-    return up
+    return -up if mean_up @ up < -3 * _ROLL else up  # the camera looked steeply up, and not down
 
 
 def levelling(poses: np.ndarray) -> np.ndarray:

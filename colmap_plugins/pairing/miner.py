@@ -41,10 +41,8 @@ _MIN_FAILURES = 600  # before discovery may give up; the link model and the prun
 _DOUBT_PER_FAILURE = 0.2  # five failures between two components halve the hope of another try
 _SLOW_YIELD = 0.05  # links for each pair; so few mean that the easy mergers are done
 _MIN_YIELD = 0.02  # of a round of strengthening, below which the next is not worth its cost
-_LOOKS_BY_COMPONENT, _LOOKS_BY_QUERY = (
-    2,
-    1,
-)  # pruned pairs that are tried after all; a tenth of the default budget
+# Pruned pairs that are tried after all. They take up to a tenth of the default budget.
+_LOOKS_BY_COMPONENT, _LOOKS_BY_QUERY = 2, 1
 _QUERIES_PER_TASK = 4096  # each task allocates arrays of the collection's size, so tasks are large
 
 

@@ -62,6 +62,8 @@ CAPTURES = {  # headings and downward pitches, in degrees
     "a steep orbit": (np.linspace(0, 360, 40), 75),
     "a straight walk": (np.zeros(40), 0),
     "a flight there and back": (np.r_[np.zeros(25), np.full(15, 180)], 90),
+    "a flight that mostly keeps its heading": (np.linspace(-30, 30, 40), 90),
+    "a ceiling": (np.linspace(0, 360, 40), -70),
     "a facade from below": (np.linspace(-40, 40, 40), -25),
 }
 
@@ -76,6 +78,11 @@ def test_up_is_found_in_spite_of_crooked_photos(name, seed):
     turn = Rotation.random(random_state=seed)
     rotations = (turn * Rotation.from_euler("ZXZ", angles, degrees=True)).inv().as_matrix()
     assert np.degrees(np.arccos(up_direction(rotations) @ turn.apply([0, 0, 1]))) < 3
+
+
+def test_a_gimbal_shows_up_within_a_short_arc():
+    angles = np.c_[np.linspace(0, 12, 30), np.full(30, -120), np.random.default_rng(0).normal(0, 0.05, 30)]
+    assert up_direction(Rotation.from_euler("ZXZ", angles, degrees=True).inv().as_matrix())[2] > 0.999
 
 
 @given(st.lists(st.text("aA./é-2 ", min_size=1, max_size=4).map(lambda stem: f"x{stem}y.JPG"), unique=True))
