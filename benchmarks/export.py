@@ -12,7 +12,7 @@ from measuring import OURS, header, measure, processor, row, script
 from scenes import parser
 from stock_stages import camera_flags
 
-SCENES = ["scenes/sacre-coeur", "scenes/castle", "scenes/lund", "scenes/bonsai", "full-size/seneca"]
+SCENES = ["scenes/sacre-coeur", "scenes/castle", "scenes/lund", "scenes/seneca", "full-size/seneca"]
 
 
 def least_seconds(words, output, runs):

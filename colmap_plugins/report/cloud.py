@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from colmap_plugins.kernels.cameras import is_pinhole, to_pycolmap
+from colmap_plugins.kernels.levelling import up_direction, upright_from_stored
 
 if TYPE_CHECKING:
     from colmap_plugins.judging.model import Model
@@ -24,7 +25,7 @@ def to_cloud(model: Model, numbers: Sequence[int], turns: np.ndarray, max_points
     rotations, centers = model.scene.poses[rows, :, :3], model.scene.centers[rows]
     chosen = np.random.default_rng(0).permutation(len(model.points.xyz))[:max_points]
     xyz = model.points.xyz[chosen]
-    frame = _upright_frame(rotations, centers, turns[rows])
+    frame = _upright_frame(rotations, turns[rows])
     parts = [part @ frame.T for part in (centers, xyz) if len(part)]
     bounds = np.vstack([np.percentile(part, [4, 96], axis=0) for part in parts] or [np.zeros(3)])
     middle = (bounds.min(axis=0) + bounds.max(axis=0)) / 2
@@ -48,22 +49,13 @@ def to_cloud(model: Model, numbers: Sequence[int], turns: np.ndarray, max_points
     }
 
 
-def _upright_frame(rotations: np.ndarray, centers: np.ndarray, turns: np.ndarray) -> np.ndarray:
-    """(3, 3) whose rows are right, down and ahead, as the photographer mostly faced.
-
-    People hold a camera level from side to side, at about one height, and seldom look up.
-    """
+def _upright_frame(rotations: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    """(3, 3) whose rows are right, down and ahead, as the photographer mostly faced."""
     if not len(rotations):
         return np.eye(3)
-    cos, sin = (function(turns * np.pi / 2)[:, None] for function in (np.cos, np.sin))
-    rights = cos * rotations[:, 0] + sin * rotations[:, 1]
-    downs = cos * rotations[:, 1] - sin * rotations[:, 0]
-    offsets = (centers - centers.mean(axis=0)) / (np.linalg.norm(centers.std(axis=0)) or 1)
-    ahead = rotations[:, 2]
-    # The weights rank the three cues, so that each decides only what the one before leaves open.
-    level = np.vstack([rights, 0.3 * offsets, 0.1 * ahead])
-    down = np.linalg.eigh(level.T @ level)[1][:, 0]
-    down *= np.copysign(1, down @ (downs + ahead).sum(axis=0))
+    downs = np.c_[-np.sin(turns * np.pi / 2), np.cos(turns * np.pi / 2), 0 * turns]
+    upright = np.array([*map(upright_from_stored, downs)]) @ rotations
+    rights, down = upright[:, 0], -up_direction(upright)
     middle = np.argmax(rights @ rights.sum(axis=0))
     forward = np.cross(rights[middle], down)
     forward /= np.linalg.norm(forward) or 1

@@ -216,7 +216,8 @@ def test_pairs_that_a_removed_plugin_pruned_are_mined_later(large):
 def test_a_larger_budget_carries_on(large):
     first, before = cp.match(large, budget=2), pair_tables(large)[1]
     assert first.num_matched == 240
-    assert (second := cp.match(large, budget=6)).num_matched > 240
+    second = cp.match(large, budget=6)
+    assert second.num_matched > 240
     after, outside_budget = pair_tables(large)[1], first.num_deep_links + second.num_deep_links
     assert set(before) < set(after) and len(after) <= 6 * 120 + outside_budget
 
