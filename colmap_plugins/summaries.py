@@ -100,9 +100,8 @@ class Georeference:
     """How a model fits its photos' GPS. Errors are standard deviations, if the fixes err independently."""
 
     num_fixes: int
-    origin: list[float] = field(
-        default_factory=list
-    )  # latitude, longitude, altitude; empty if it does not fit
+    #: Latitude, longitude and altitude. Empty if the model does not fit its GPS.
+    origin: list[float] = field(default_factory=list)
     median_residual: float = 0.0  # in metres
     scale_error: float = 0.0  # as a share
     heading_error: float = 0.0  # in degrees; also that of the slope along the path

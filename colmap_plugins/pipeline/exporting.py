@@ -24,7 +24,8 @@ from colmap_plugins.formats.photos import find_mask
 from colmap_plugins.formats.pixels import Photo, read_mask
 from colmap_plugins.formats.record import Record, Source, digest_of, stamp_of
 from colmap_plugins.kernels.levelling import UPRIGHT
-from colmap_plugins.machine import available_memory, available_processors, parallel_map
+from colmap_plugins.machine import available_memory, parallel_map
+from colmap_plugins.options import Options
 from colmap_plugins.outputs import check_output
 from colmap_plugins.pipeline.progress import progress_bar
 from colmap_plugins.summaries import ExportSummary
@@ -66,8 +67,7 @@ def export(
     start, workspace = time.perf_counter(), Path(workspace)
     if downscales not in range(MAX_DOWNSCALES + 1):
         raise InputError(f"downscales must be 0 to {MAX_DOWNSCALES}, and is {downscales}")
-    if threads is not None and threads < 1:
-        raise InputError(f"threads must be at least 1, and is {threads}")
+    threads = Options(threads=threads).num_threads
     source, *further = find_models(Path(model or workspace / "sparse"))
     original = read_arrays(source)
     if not original.images:
@@ -94,7 +94,6 @@ def export(
         return [f"{kind}_{2**k}/{name}" if k else f"{kind}/{name}" for k in range(downscales + 1)]
 
     largest = max(image.camera.width * image.camera.height for image in original.images)
-    threads = threads or available_processors()
     threads = max(1, min(threads, available_memory() // 2 // (_BYTES_PER_PIXEL * largest)))
     lookup = lru_cache(threads)(Undistortion.lookup)
 
@@ -117,10 +116,8 @@ def export(
     rows = sorted(range(len(views)), key=lambda row: pinhole.images[row].camera.camera_id)
     kinds = ["images", "masks"] if has_masks else ["images"]
     names = [name for kind in kinds for row in rows for name in names_of(kind, row)]
-    names += [
-        *files,
-        *(path.as_posix() for path in model_files(Path("sparse/0"))),
-    ]  # others' rigs would count
+    # Another program's rigs and frames would be read as part of the model.
+    names += [*files, *(path.as_posix() for path in model_files(Path("sparse/0")))]
     with (
         output.replacing(names, {"downscales": downscales, "level": level}) as write,
         progress_bar("Exporting", len(rows), "images", show=progress) as bar,
