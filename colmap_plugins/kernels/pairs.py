@@ -12,6 +12,8 @@ from colmap_plugins.types import Collection
 if TYPE_CHECKING:
     from colmap_plugins.view_graph import ViewGraph
 
+_MIN_STRONG_SHARE = 0.4  # of the inliers of its images' best pairs; a weaker false pair folds nothing
+
 
 def first_occurrences(pairs: np.ndarray) -> np.ndarray:
     """The rows of (K, 2) int64 pairs that repeat no earlier one, in order."""
@@ -60,6 +62,13 @@ class ImageRows:
 def pair_rows(graph: ViewGraph) -> np.ndarray:
     """(P, 2) a graph's pairs, as rows of its images."""
     return ImageRows(graph.images).of(graph.pairs)
+
+
+def strong_part(graph: ViewGraph) -> ViewGraph:
+    """The pairs that are not much weaker than the best of one of their images."""
+    pairs, most = pair_rows(graph), np.zeros(len(graph.images), np.int64)
+    np.maximum.at(most, pairs, graph.num_inliers[:, None])
+    return graph.select(graph.num_inliers >= _MIN_STRONG_SHARE * most[pairs].min(axis=1))
 
 
 def merge_components(labels: np.ndarray, edges: np.ndarray) -> np.ndarray:

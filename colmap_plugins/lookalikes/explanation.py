@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from colmap_plugins.kernels.pairs import pair_rows
+from colmap_plugins.kernels.pairs import pair_rows, strong_part
 from colmap_plugins.lookalikes.folds import NO_FOLD, Fold, worst_fold
 from colmap_plugins.mapping.agreement import MIN_AGREEMENT, PairSamples
 from colmap_plugins.mapping.drafting import Draft, Drafter
@@ -15,14 +15,7 @@ from colmap_plugins.view_graph import ViewGraph
 #: Shares of a pair's inliers that a model confirms. In between, the pair is part true and part false.
 CONTRADICTED, CONFIRMED = 0.2, 0.8
 _IN_DOUBT = 0.027  # a fold's score from which rivals are tried, which costs only time
-_MIN_STRONG_SHARE = 0.4  # of the inliers of its images' best pairs; a weaker false pair folds nothing
 _OBSERVATIONS_PER_IMAGE = 2500  # which fill its cells several times over
-
-
-def strong_part(graph: ViewGraph) -> ViewGraph:
-    pairs, most = pair_rows(graph), np.zeros(len(graph.images), np.int64)
-    np.maximum.at(most, pairs, graph.num_inliers[:, None])
-    return graph.select(graph.num_inliers >= _MIN_STRONG_SHARE * most[pairs].min(axis=1))
 
 
 class Explanation:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ import pycolmap
 
 from colmap_plugins.child import Child, ChildDied
 from colmap_plugins.errors import ColmapPluginsError
-from colmap_plugins.kernels.pairs import pair_rows
+from colmap_plugins.kernels.pairs import pair_rows, strong_part
 from colmap_plugins.machine import POLL_SECONDS
 from colmap_plugins.mapping.fisheyes import with_fisheyes_estimated
 from colmap_plugins.mapping.scene import Scene
@@ -77,17 +77,21 @@ class Drafter:
         is_settled: np.ndarray | None = None,
     ) -> Draft:
         """`scenes` are its poses, if they are known from a part of the graph. `starts` are grown further."""
-        from colmap_plugins.mapping.problem import Problem
         from colmap_plugins.mapping.registration import Registration
-        from colmap_plugins.mapping.tracks import build_tracks
 
         if self.kept and self.kept.is_of(graph) and is_settled is None:
             return self.kept
-        pairs = pair_rows(graph.strongest_first())
-        tracks = build_tracks(graph, self.keypoints, self.report)
-        problem = Problem(self._initial, tracks, pairs, self._options, self.settings, self._solve, is_settled)
+        problem = self._problem(graph, is_settled)
         self._solve("set_lenient", problem.is_lenient)
-        return Draft(graph, problem, scenes or Registration(problem, self.report).run(starts))
+        strong = cache(lambda: self._problem(strong_part(graph), is_settled))
+        return Draft(graph, problem, scenes or Registration(problem, self.report, strong).run(starts))
+
+    def _problem(self, graph: ViewGraph, is_settled: np.ndarray | None) -> Problem:
+        from colmap_plugins.mapping.problem import Problem
+        from colmap_plugins.mapping.tracks import build_tracks
+
+        tracks, pairs = build_tracks(graph, self.keypoints, self.report), pair_rows(graph.strongest_first())
+        return Problem(self._initial, tracks, pairs, self._options, self.settings, self._solve, is_settled)
 
     def report(self, num_registered: int = 0) -> None:
         self._count = max(self._count, num_registered)

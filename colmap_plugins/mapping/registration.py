@@ -32,8 +32,11 @@ _MIN_SEED_SUPPORT = 0.6  # a start from a wrong relative pose still grows, but o
 
 
 class Registration:
-    def __init__(self, problem: Problem, progress: Callable[[int], None]) -> None:
-        self._problem, self._progress = problem, progress
+    def __init__(
+        self, problem: Problem, progress: Callable[[int], None], strong: Callable[[], Problem] | None = None
+    ) -> None:
+        """`strong` gives the same problem with only its strong pairs."""
+        self._problem, self._progress, self._strong = problem, progress, strong
         self._is_mapped = np.zeros(len(problem.frames), np.bool_)  # by an earlier model
 
     def run(self, starts: Sequence[Scene] = ()) -> list[Scene]:
@@ -63,17 +66,22 @@ class Registration:
         return bool((scene.is_registered & group).sum() >= max(least, 2))
 
     def _build(self, group: np.ndarray) -> Scene:
-        """A model of these images: from keyframes or, if that contradicts many matches, from all of them."""
+        """A model of these images, which in a dense capture is built again if it contradicts many matches."""
         best, tracks = self._problem.initial, self._problem.tracks_of(group)
         pairs = self._problem.pairs[group[self._problem.pairs].all(axis=1)]
         if only_turned(tracks, best, pairs):
             return best
         is_keyframe = self._problem.keyframes(tracks, group, _MIN_KEYFRAMES)
         best = self._from_starts(tracks, group, is_keyframe)
-        if (is_keyframe != group).any() and (support := self._support(best, tracks)) < _MIN_SUPPORT:
+        if (is_keyframe == group).all() or (support := self._support(best, tracks)) >= _MIN_SUPPORT:
+            return best
+        if self._strong:
+            # Weak pairs on a repeated texture join the tracks of its copies, and thinning prefers long tracks.
+            again = Registration(self._strong(), self._progress)._build(group)
+            again = self._grow(again, group, again.is_registered) if again.size else again
+        else:
             again = self._from_starts(tracks, group, group)
-            return again if self._support(again, tracks) > support and self._is_enough(again, group) else best
-        return best
+        return again if self._support(again, tracks) > support and self._is_enough(again, group) else best
 
     def _from_starts(self, tracks: Tracks, group: np.ndarray, is_keyframe: np.ndarray) -> Scene:
         best = self._problem.initial
