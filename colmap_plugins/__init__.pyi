@@ -22,8 +22,8 @@ from .pairing.mining import mine_pairs as mine_pairs
 from .pipeline.exporting import export as export
 from .pipeline.mapping import map_images as map_images
 from .pipeline.matching import match as match
+from .pipeline.photo_folder import extract as extract
 from .pipeline.training import train_pruner as train_pruner
-from .pipeline.workspace import extract as extract
 from .pipeline.workspace import run as run
 from .report import write_report as write_report
 from .similarity.estimator import PairSimilarity as PairSimilarity

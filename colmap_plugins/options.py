@@ -199,6 +199,7 @@ class MapOptions(Options):
     refine_principal_point: bool = True  # where the data pins it down
     share_cameras: bool = True  # where the data agrees
     georeference: bool = True  # where the photos have GPS
+    gcp: str | os.PathLike | None = None  # a list of ground control points
     mapper_options: Mapping[str, Any] | None = None  # further fields of pycolmap.IncrementalPipelineOptions
 
 

@@ -1,5 +1,6 @@
 """What each command did."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -96,24 +97,58 @@ class Summary:
 
 
 @dataclass
+class ControlPoint:
+    name: str
+    num_marks: int = 0  # in registered photos, that agree on where it is
+    wrong_marks: list[str] = field(default_factory=list)  # the photos whose marks do not
+    is_used: bool = False
+    ground_pixel: float = 0.0  # metres that a pixel covers there
+    #: Metres east, north and up from the survey to the model; empty if the marks do not locate it.
+    error: list[float] = field(default_factory=list)
+    #: The same under a fit to the other points, which shows what to expect between them.
+    error_left_out: list[float] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        return "used" if self.is_used else "wrong" if self.error else "not located"
+
+    def __str__(self) -> str:
+        if not self.error:
+            return "no two marks in registered photos agree on where it is"
+        text = f"{math.hypot(*self.error):.3f} m off"
+        if not self.is_used:
+            text += ", so it was ignored"
+        elif self.error_left_out:
+            text += f", and {math.hypot(*self.error_left_out):.3f} m when left out of the fit"
+        return text + (f"; ignored its mark in {some_of(self.wrong_marks)}" if self.wrong_marks else "")
+
+
+@dataclass
 class Georeference:
-    """How a model fits its photos' GPS. Errors are standard deviations, if the fixes err independently."""
+    """How a model fits its control points or GPS. Errors are standard deviations, for independent noise."""
 
     num_fixes: int
     #: Latitude, longitude and altitude. Empty if the model does not fit its GPS.
     origin: list[float] = field(default_factory=list)
     median_residual: float = 0.0  # in metres
+    gps_offset: float = 0.0  # its horizontal part, which no datum of heights affects
     scale_error: float = 0.0  # as a share
     heading_error: float = 0.0  # in degrees; also that of the slope along the path
     roll_error: float = 0.0  # in degrees, about the path's longest axis
     is_roll_from_cameras: bool = False  # from how they were held, since the fixes lie near a line
     wrong_fixes: dict[str, float] = field(default_factory=dict)  # by photo, its residual
+    control_points: list[ControlPoint] = field(default_factory=list)  # if the model was fitted to those
+    control_failure: str = ""  # why it was not, although some were given
 
     def __str__(self) -> str:
         if not self.origin:
-            return "It is not in metres: its GPS fixes lie too close together, or do not fit it."
+            cause = self.control_failure or "its GPS fixes lie too close together, or do not fit it"
+            return f"It is not in metres: {cause}."
+        fit = f"a median of {self.median_residual:.2f} m from its GPS"
+        if self.control_points:
+            fit = f"fitted to {sum(point.is_used for point in self.control_points)} control points"
         text = (
-            f"It is in metres east, north and up, a median of {self.median_residual:.2f} m from its GPS. "
+            f"It is in metres east, north and up, {fit}. "
             f"The scale is known to {self.scale_error:.2%}, the heading to {self.heading_error:.2f} degrees "
             f"and the roll to {self.roll_error:.2f}."
         )
@@ -122,7 +157,7 @@ class Georeference:
         if self.wrong_fixes:
             names = list(self.wrong_fixes)
             text += f" Ignored the GPS of {count(len(names), 'photo')}: {some_of(names)}."
-        return text
+        return text + "".join(f"\n    {point.name}: {point}." for point in self.control_points)
 
 
 @dataclass
@@ -136,7 +171,7 @@ class ModelVerdict:
     median_angle: float = 0.0  # of triangulation, in degrees
     is_usable: bool = True
     doubts: list[Finding] = field(default_factory=list)  # folds, misplaced photos, calibration and so on
-    georeference: Georeference | None = None  # if three of its photos have GPS
+    georeference: Georeference | None = None  # if it has control points, or three photos with GPS
 
     @property
     def measures(self) -> str:
@@ -201,8 +236,11 @@ class RunSummary:
     left_out: dict[str, str] = field(default_factory=dict)  # the cause, by photo
     changes: dict[str, list[str]] = field(default_factory=dict)  # the photos, by what was new about them
     cancelled: bool = False
+    is_up_to_date: bool = False  # nothing was new, so `models` and `verdict` are the earlier run's
 
     def __str__(self) -> str:
+        if self.is_up_to_date:
+            return f"Nothing is new, so nothing was changed; --overwrite maps again. {self.verdict}"
         lines = [self.matching, self.lookalikes, *_left_out(self.left_out)]
         lines.append(f"Time: {', '.join(f'{stage} {time:.1f} s' for stage, time in self.seconds.items())}.")
         lines += [self.report and f"Report: {self.report}", self.mapping]

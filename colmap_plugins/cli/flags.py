@@ -63,6 +63,7 @@ _MAPPING = (
         help="Whether to keep false pairs between look-alike structures from the mapper.  [default: remove]",
     ),
     _DEEP_PASS,
+    click.option("--gcp", metavar="FILE", help="Fit the model to ground control, in OpenDroneMap's format."),
     click.option("--overwrite", is_flag=True, default=None, help="Replace existing models and reports."),
 )
 _MATCHING = (

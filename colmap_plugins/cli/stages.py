@@ -27,9 +27,9 @@ from colmap_plugins.summaries import Summary
 @json_flag
 def extract(images: Path, database: Path, as_json: bool, **flags: Any) -> None:
     """Add a folder's photos and their features to a COLMAP database."""
-    from colmap_plugins.pipeline import workspace
+    from colmap_plugins.pipeline import photo_folder
 
-    print_summary(workspace.extract(images, database, **_without_images(flags)), as_json)
+    print_summary(photo_folder.extract(images, database, **_without_images(flags)), as_json)
 
 
 @click.command()
@@ -121,7 +121,7 @@ def plugins(given: tuple[str, ...]) -> None:
 @stage_flags(ExtractOptions, MatchOptions, MapOptions)
 @json_flag
 def run(images: Path, workspace: Path, as_json: bool, **flags: Any) -> None:
-    """Extract, match and map a folder of photos, or clips. The largest model goes to WORKSPACE/sparse/0."""
+    """Extract, match and map photos and video clips. The largest model goes to WORKSPACE/sparse/0."""
     _reconstruct(images, workspace, as_json, _without_images(flags))
 
 

@@ -4,16 +4,18 @@ import csv
 import dataclasses
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from colmap_plugins.formats.names import as_cell
-from colmap_plugins.summaries import Georeference
+from colmap_plugins.summaries import ControlPoint, Georeference
 
-FILES = RECORD, _TABLE, _MAP = "georeference.json", "georeference.csv", "georeference.geojson"
+FILES = RECORD, _TABLE, _MAP, _CONTROL = [
+    f"georeference{ending}" for ending in (".json", ".csv", ".geojson", "-control.csv")
+]
 _FORMAT_VERSION, _SYSTEM = 1, "metres east, north and up from the origin, on WGS 84"
 _AXES = "east", "north", "up"
 _COLUMNS = (
@@ -24,6 +26,10 @@ _COLUMNS = (
     "altitude",
     *(f"residual_{axis}" for axis in _AXES),
     "fix",
+)
+_CONTROL_COLUMNS = (
+    *("point", "status", "marks", "ground_pixel"),
+    *(f"{kind}_{axis}" for kind in ("error", "left_out") for axis in _AXES),
 )
 
 
@@ -46,9 +52,6 @@ def encode_georeference(
         rows.append(
             dict(zip(_COLUMNS, [name, *(None if np.isnan(n) else n for n in numbers), fix], strict=True))
         )
-    table = csv.DictWriter(text := io.StringIO(), _COLUMNS, quoting=csv.QUOTE_NONNUMERIC)
-    table.writeheader()
-    table.writerows(row | {"photo": as_cell(name)} for name, row in zip(names, rows, strict=True))
     points = [
         {
             "type": "Feature",
@@ -65,18 +68,46 @@ def encode_georeference(
         "coordinate_system": _SYSTEM,
         "proj": _pipeline(*summary.origin),
     }
-    return {
+    files = {
         RECORD: json.dumps(record | dataclasses.asdict(summary), indent=2).encode(),
-        _TABLE: text.getvalue().encode(),
+        _TABLE: _encode_table(_COLUMNS, (row.values() for row in rows)),
         _MAP: json.dumps({"type": "FeatureCollection", "features": points}).encode(),
     }
+    if summary.control_points:
+        files[_CONTROL] = _encode_table(_CONTROL_COLUMNS, map(_control_row, summary.control_points))
+    return files
 
 
-def is_georeferenced(model: Path) -> bool:
-    """Whether a model's folder holds our record, and not just some file of that name."""
+def _control_row(point: ControlPoint) -> list:
+    errors = [np.round(each, 4).tolist() or [None] * 3 for each in (point.error, point.error_left_out)]
+    return [point.name, point.status, point.num_marks, round(point.ground_pixel, 4), *errors[0], *errors[1]]
+
+
+def _encode_table(columns: Sequence[str], rows: Iterable[Iterable]) -> bytes:
+    """Each row begins with a name."""
+    table = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
+    table.writerows([columns, *([as_cell(name), *rest] for name, *rest in rows)])
+    return text.getvalue().encode()
+
+
+def read_origin(model: Path) -> list[float]:
+    """Empty unless a model's folder holds our record, and not just some file of that name."""
     with suppress(OSError, ValueError, TypeError, KeyError):
-        return json.loads((model / RECORD).read_bytes())["coordinate_system"] == _SYSTEM
-    return False
+        if (record := json.loads((model / RECORD).read_bytes()))["coordinate_system"] == _SYSTEM:
+            return record["origin"]
+    return []
+
+
+def read_residuals(model: Path) -> dict[str, list[float]]:
+    """East, north and up, by photo. Empty unless the model is georeferenced."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        rows = [point["properties"] for point in json.loads((model / _MAP).read_bytes())["features"]]
+        return {
+            row["photo"]: [float(row[f"residual_{axis}"]) for axis in _AXES]
+            for row in rows
+            if row["fix"] != "none"
+        }
+    return {}
 
 
 def _pipeline(latitude: float, longitude: float, altitude: float) -> str:

@@ -53,10 +53,10 @@ class ImageNames:
         return self.ids[name] if name in self.ids else self._ids_by_loose_name.get(_loosen(name))
 
     def parse_name(self, line: str) -> int:
-        for fields in ([line], *_readings(line)):
+        for fields in ([line], *readings(line)):
             if (image_id := self.find(fields[0])) is not None:
                 return image_id
-        raise BadLine(self._explain(line))
+        raise BadLine(self.explain(line))
 
     def parse_pair(self, line: str) -> tuple[int, int]:
         """The first two images of a line. Numbers before them and fields after them are ignored."""
@@ -64,7 +64,7 @@ class ImageNames:
         if '"' not in line and len(words) > 1 and words[0] in self.ids and words[1] in self.ids:
             return self.ids[words[0]], self.ids[words[1]]
         partial_reading = words[:2]
-        for fields in _readings(line):
+        for fields in readings(line):
             while len(fields) > 2 and _NUMBER.fullmatch(fields[0]) and fields[0] not in self.ids:
                 del fields[0]
             names = fields[:2]
@@ -80,7 +80,7 @@ class ImageNames:
             raise BadLine(f"{_excerpt(line)} splits into names in several ways; put each in double quotes")
         unknown = [name for name in partial_reading if self.find(name) is None]
         is_pair = unknown and len(partial_reading) == 2
-        raise BadLine(self._explain(unknown[0]) if is_pair else f"{_excerpt(line)} is not two image names")
+        raise BadLine(self.explain(unknown[0]) if is_pair else f"{_excerpt(line)} is not two image names")
 
     def _split_unquoted(self, line: str) -> set[tuple[int, int]]:
         """Every way to read a line as two names that hold white space."""
@@ -93,7 +93,7 @@ class ImageNames:
             if (second := self.find(line[start:stop])) is not None
         }
 
-    def _explain(self, name: str) -> str:
+    def explain(self, name: str) -> str:
         if _loosen(name) in self._ids_by_loose_name:
             return f"{_excerpt(name)} fits several images; write it exactly as {self._owner} does"
         return f"{self._owner} has no image {_excerpt(name)}"
@@ -106,7 +106,8 @@ def _loosen(name: str) -> str:
     )
 
 
-def _readings(line: str) -> Iterator[list[str]]:
+def readings(line: str) -> Iterator[list[str]]:
+    """Its fields, by each separator in turn."""
     if len(line) > MAX_LINE_LENGTH:
         raise BadLine(f"it is longer than the limit of {MAX_LINE_LENGTH:,} characters")
     for separator in _SEPARATORS:

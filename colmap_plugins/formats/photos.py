@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 
@@ -35,12 +35,14 @@ _RAW_SUFFIXES = r"3fr|arw|cr[23w]|dng|erf|gpr|iiq|nef|nrw|orf|pef|raf|raw|rw[2l]
 _VIDEO_SUFFIXES = r"3gp|avi|insv|m2ts|m4v|mkv|mov|mp4|mpe?g|mts|webm|wmv"
 
 
-def find_photos(folder: Path, mask_folder: Path | None = None) -> tuple[list[str], dict[str, str]]:
+def find_photos(
+    folder: Path, mask_folder: Path | None = None, skipped: Path | None = None
+) -> tuple[list[str], dict[str, str]]:
     """The photos' names in COLMAP's order, and by name why others are left out. Hidden files are ignored."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder of photos")
     names, left_out = [], dict[str, str]()
-    files = list(_walk(folder, mask_folder, left_out))
+    files = list(_walk(folder, [each for each in (mask_folder, skipped) if each], left_out))
     masks = {f"{name}.png" for name in files} if mask_folder and mask_folder.samefile(folder) else set()
     for name in files:
         try:
@@ -51,27 +53,28 @@ def find_photos(folder: Path, mask_folder: Path | None = None) -> tuple[list[str
     return sorted(names, key=os.fsencode), left_out
 
 
-def find_clips(path: Path, frames: Path) -> dict[str, Path]:
-    """By name: the video itself, or those of a folder that has no photos but the `frames` made of them."""
+def find_clips(path: Path, skipped: Path) -> dict[str, Path]:
+    """By name: the video itself, or those of a folder. A photo's namesake is only its live preview."""
     if path.is_file():
         return {path.name: path} if _has_suffix(path, _VIDEO_SUFFIXES) else {}
-    clips = {}
-    for name in _walk(path, frames, {}):
-        if _has_suffix(path / name, _VIDEO_SUFFIXES):
-            clips[name] = path / name
-        with suppress(UnusablePhoto):
-            if _is_photo(path / name):
-                return {}
-    return dict(sorted(clips.items()))
+    files = [Path(name) for name in sorted(_walk(path, [skipped], {}))]
+    stills = {file.with_suffix("") for file in files if _has_suffix(file, _PHOTO_SUFFIXES)}
+    videos = (file for file in files if _has_suffix(file, _VIDEO_SUFFIXES))
+    return {file.as_posix(): path / file for file in videos if file.with_suffix("") not in stills}
 
 
-def _walk(folder: Path, skipped: Path | None, left_out: dict[str, str]) -> Iterator[str]:
+def is_frame(name: str) -> bool:
+    """Whether an image lies in a folder that is named after a clip."""
+    return _has_suffix(Path(name).parent, _VIDEO_SUFFIXES)
+
+
+def _walk(folder: Path, skipped: list[Path], left_out: dict[str, str]) -> Iterator[str]:
     """The names of the files. Links to folders are followed, to each folder once."""
 
     def name_folder(error: OSError) -> None:
         left_out[f"{Path(error.filename).relative_to(folder).as_posix()}/"] = _cannot_read(error)
 
-    visited = {folder.resolve(), *([skipped.resolve()] if skipped else [])}
+    visited = {each.resolve() for each in (folder, *skipped)}
     for parent, folders, files in os.walk(folder, onerror=name_folder, followlinks=True):
         for name in sorted(folders):
             path = Path(parent, name)
@@ -91,7 +94,7 @@ def _is_photo(path: Path) -> bool:
     if _has_suffix(path, _RAW_SUFFIXES):
         raise UnusablePhoto("a camera's raw format; develop it to JPEG or TIFF")
     if _has_suffix(path, _VIDEO_SUFFIXES):
-        raise UnusablePhoto("a video; save its frames as photos")
+        raise UnusablePhoto("a video, whose frames `run` takes unless a photo has its name")
     if _has_suffix(path, _PHOTO_SUFFIXES):
         return True
     try:

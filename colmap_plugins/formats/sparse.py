@@ -1,29 +1,39 @@
 """A folder's numbered models, among whatever else the user keeps there."""
 
 import itertools
-import json
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats import georeference
 from colmap_plugins.formats.models import model_files, replace_models, restore_interrupted
-from colmap_plugins.formats.record import digest_of, stamp_of
-from colmap_plugins.outputs import check_output, replacing, scratch_folder
+from colmap_plugins.formats.own_files import OwnFiles
+from colmap_plugins.formats.record import stamp_of
+from colmap_plugins.outputs import check_output, scratch_folder
 
 logger = logging.getLogger(__name__)
 
-_RECORD, _FORMAT_VERSION = ".models.json", 1  # lists the models after the first that we wrote
+_RECORD = ".models.json"  # lists the models after the first that we wrote
+
+
+def files_of(model: Path) -> list[Path]:
+    """Those that it may have, in either form."""
+    return [file.with_suffix(suffix) for suffix in (".bin", ".txt") for file in model_files(model)]
+
+
+def stored_models(folder: Path) -> list[Path]:
+    """The subfolders that have a number and a part of a model, in order."""
+    numbered = sorted((int(path.name), path) for path in folder.glob("[0-9]*") if path.name.isdecimal())
+    return [path for _, path in numbered if any(file.exists() for file in files_of(path))]
 
 
 class SparseFolder:
     """Made when a run starts, so that it knows which models the user agreed to replace."""
 
     def __init__(self, path: Path, *, overwrite: bool, inputs: list[Path]) -> None:
-        self.path = path
+        self.path, self._further = path, OwnFiles(path, _RECORD)
         if path.exists() and not path.is_dir():
             raise InputError(f"{path} is a file, and the models need a folder of that name")
         restore_interrupted(path)
@@ -32,17 +42,7 @@ class SparseFolder:
             check_output(path, overwrite=overwrite, inputs=inputs)
 
     def _stamps(self) -> dict[str, list]:
-        """By folder, for each that has a number and a model in either form."""
-        stamps = {
-            folder.name: [
-                stamp_of(file.with_suffix(suffix))
-                for suffix in (".bin", ".txt")
-                for file in model_files(folder)
-            ]
-            for folder in self.path.glob("[0-9]*")
-            if folder.name.isdigit() and folder.is_dir()
-        }
-        return {name: each for name, each in stamps.items() if any(each)}
+        return {model.name: [*map(stamp_of, files_of(model))] for model in stored_models(self.path)}
 
     @property
     def had_models(self) -> bool:
@@ -83,9 +83,10 @@ class SparseFolder:
                     f"This run's models are in {spare}"
                 )
             further = [name for name in now if name not in names]
-            outdated = [name for name in further if self._recorded().get(name) == self._digest(name)]
+            ours = self._further.unchanged()
+            outdated = [name for name in further if _key(name) in ours]
             old = [file for name in outdated for file in model_files(Path(name))]
-            placed = [name for name in (*names, *outdated) if georeference.is_georeferenced(folder / name)]
+            placed = [name for name in (*names, *outdated) if georeference.read_origin(folder / name)]
             replace_models(
                 folder, scratch, old + [Path(name, file) for name in placed for file in georeference.FILES]
             )
@@ -96,18 +97,12 @@ class SparseFolder:
 
     def _record(self, names: list[str]) -> None:
         """The first model is replaced whoever wrote it, so most folders need no record."""
-        if not names:
+        if names:
+            self._further.claim(map(_key, names), {})
+        else:
             (self.path / _RECORD).unlink(missing_ok=True)
-            return
-        stored = {"format_version": _FORMAT_VERSION, "models": {name: self._digest(name) for name in names}}
-        with replacing(self.path / _RECORD) as scratch:
-            scratch.write_text(json.dumps(stored), encoding="ascii")
 
-    def _recorded(self) -> dict[str, str]:
-        with suppress(OSError, ValueError, TypeError, KeyError):  # without it, no model is removed
-            return dict(json.loads((self.path / _RECORD).read_bytes())["models"])
-        return {}
 
-    def _digest(self, name: str) -> str:
-        key = model_files(self.path / name)[0]
-        return digest_of(key) if key.exists() else ""
+def _key(name: str) -> str:
+    """The file that stands for a model."""
+    return model_files(Path(name))[0].as_posix()

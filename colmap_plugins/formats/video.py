@@ -14,6 +14,7 @@ from colmap_plugins.formats.names import printable
 
 # FFmpeg would also take a playlist under a clip's name, and fetch what that lists.
 _CONTAINERS = {"format_whitelist": "mov,matroska,avi,asf,mpeg,mpegts"}
+_LUMA_TYPES = {"yuv420p": "u1", "yuvj420p": "u1", "yuv420p10le": "<u2"}  # what cameras record
 _END_SLACK = 1.0  # seconds, by which the sound may outlast the pictures
 
 
@@ -58,7 +59,12 @@ class Clip:
     def preview(self, frame: Any, side: int) -> np.ndarray:
         """In grey, with at most `side` pixels along the longer side."""
         width, height = (max(2, round(each * min(1, side / max(self._size)))) for each in self._size)
-        return self._reformatter.reformat(frame, width, height, "gray", interpolation="AREA").to_ndarray()
+        if frame.format.name not in _LUMA_TYPES:
+            return self._reformatter.reformat(frame, width, height, "gray").to_ndarray()
+        # FFmpeg's conversion would take as long as decoding did.
+        luma = np.frombuffer(frame.planes[0], _LUMA_TYPES[frame.format.name]).reshape(frame.height, -1)
+        small = cv2.resize(luma[:, : frame.width], (width, height))
+        return small if small.itemsize == 1 else cv2.convertScaleAbs(small, alpha=0.25)
 
     def jpeg(self, frame: Any) -> bytes:
         """As a player shows it: upright, and with square pixels."""

@@ -1,4 +1,4 @@
-"""The similarity from a model's cameras to their GPS fixes, some of which are wrong."""
+"""The similarity from places in a model to their GPS fixes or surveyed positions, of which some are wrong."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,8 +11,9 @@ MIN_FIXES = 3
 _NUM_SAMPLES = 100  # with half of the fixes wrong, one in 600,000 such draws has no clean triple
 _REFITS = 5  # the set of wrong fixes settles in two or three
 _WRONG = 4.0  # times the median residual, which is six standard deviations
-_NEVER_WRONG = 2.0  # metres; the antenna and the shutter's delay put a good fix so far from its camera
-_PRIOR_NOISE = 1.0  # metres, with the weight of one measurement, since a few fixes can agree by chance
+# Metres. The antenna and the shutter's delay put a good fix so far from its camera.
+_GPS_PRECISION = 1.0
+_NEVER_WRONG = 2.0  # times the precision
 _MIN_SPREAD = 3.0  # times the noise; a receiver drifts by less than that while standing still
 _HELD_ERROR = np.radians(3)  # of the up direction, as it is found from how cameras were held
 _WELL_KNOWN = np.radians(1)  # a roll that the cameras' up direction could not improve
@@ -29,16 +30,22 @@ class Alignment(NamedTuple):
     is_roll_from_cameras: bool
 
 
-def align(centres: np.ndarray, fixes: np.ndarray, rotations: Callable[[], np.ndarray]) -> Alignment | None:
+def align(
+    centres: np.ndarray,
+    fixes: np.ndarray,
+    rotations: Callable[[], np.ndarray],
+    precision: float = _GPS_PRECISION,
+) -> Alignment | None:
     """From (N, 3) centres to fixes whose z is up, or None if those do not tell the scale.
 
     `rotations` gives those of the upright photos, and is asked only if the fixes lie near a line.
     """
-    is_used = _consensus(centres, fixes)
+    is_used = _consensus(centres, fixes, precision)
     source, target = centres[is_used], fixes[is_used]
-    scale, rotation, translation = _fit(source, target)
+    scale, rotation, translation = fit_similarity(source, target)
     squares = np.square(scale * source @ rotation.T + translation - target).sum()
-    noise = np.sqrt((squares + _PRIOR_NOISE**2) / (source.size - 7 + 1))
+    # The precision counts as one measurement, since a few fixes can agree by chance.
+    noise = np.sqrt((squares + precision**2) / (source.size - 7 + 1))
     offsets = scale * (source - source.mean(0))
     _, extents, axes = np.linalg.svd(offsets, full_matrices=False)
     if not np.linalg.norm(extents) > _MIN_SPREAD * noise * np.sqrt(len(source)):
@@ -58,12 +65,12 @@ def align(centres: np.ndarray, fixes: np.ndarray, rotations: Callable[[], np.nda
     )
 
 
-def _consensus(centres: np.ndarray, fixes: np.ndarray) -> np.ndarray:
+def _consensus(centres: np.ndarray, fixes: np.ndarray, precision: float) -> np.ndarray:
     """By the least median of squares (Rousseeuw 1984), which needs no threshold in metres."""
     rng, middle = np.random.default_rng(0), min((len(fixes) + MIN_FIXES) // 2, len(fixes) - 1)
 
     def residuals(rows: np.ndarray) -> np.ndarray:
-        scale, rotation, translation = _fit(centres[rows], fixes[rows])
+        scale, rotation, translation = fit_similarity(centres[rows], fixes[rows])
         return np.linalg.norm(scale * centres @ rotation.T + translation - fixes, axis=1)
 
     def median(distances: np.ndarray) -> float:
@@ -72,11 +79,13 @@ def _consensus(centres: np.ndarray, fixes: np.ndarray) -> np.ndarray:
     samples = (rng.choice(len(fixes), MIN_FIXES, replace=False) for _ in range(_NUM_SAMPLES))
     distances = min(map(residuals, samples), key=median)
     for _ in range(_REFITS):
-        distances = residuals(is_used := distances <= max(_WRONG * median(distances), _NEVER_WRONG))
+        distances = residuals(
+            is_used := distances <= max(_WRONG * median(distances), _NEVER_WRONG * precision)
+        )
     return is_used
 
 
-def _fit(source: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+def fit_similarity(source: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
     """Umeyama 1991. pycolmap's refuses points on a line."""
     offsets = source - source.mean(0)
     left, values, right = np.linalg.svd((target - target.mean(0)).T @ offsets)

@@ -1,5 +1,6 @@
 """What may be wrong with one model."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,7 @@ from colmap_plugins.kernels.cameras import is_pinhole, is_spherical, to_pycolmap
 from colmap_plugins.lookalikes.folds import SUSPECT, worst_fold
 from colmap_plugins.mapping.agreement import MIN_AGREEMENT
 from colmap_plugins.mapping.placement import find_misplaced
+from colmap_plugins.summaries import Georeference
 from colmap_plugins.types import Camera
 from colmap_plugins.verdicts import Finding, Item
 from colmap_plugins.view_graph import ViewGraph
@@ -20,6 +22,8 @@ _MIN_MEDIAN_ANGLE = (
 )
 _MAX_FOCAL_RATIO = 1.5  # to a known focal length; a phone's EXIF can be off by a third
 _MAX_CENTER_SHIFT = 0.1  # of the longer side; only cropping or a shift lens moves it further
+_MAX_CONTROL_ERROR = 10  # ground pixels; a sound survey meets its points within two or three
+_MAX_GPS_OFFSET = 100  # metres; further than a receiver errs
 _MAX_DISTORTION = 0.3  # of the radius, at the corners: more than any lens but a fisheye has
 
 
@@ -75,3 +79,17 @@ def _fault_of(camera: Camera, given: Camera | None) -> str | None:
         if (share := np.linalg.norm(corner - size) / np.linalg.norm(size - center)) > _MAX_DISTORTION:
             return f"its distortion moves the corners by {share:.0%}"
     return None
+
+
+def control_doubts(fit: Georeference | None) -> Iterator[Finding]:
+    if fit and fit.control_failure:
+        yield Finding("Control points not used", f"In the largest model, {fit.control_failure}.")
+    elif fit and fit.control_points:
+        if off := [
+            p for p in fit.control_points if math.hypot(*p.error) > _MAX_CONTROL_ERROR * p.ground_pixel
+        ]:
+            notes = " ".join(f"{point.name} is {point}." for point in off)
+            yield Finding("Control points not met", f"The model is bent, or the survey is wrong. {notes}")
+        if fit.gps_offset > _MAX_GPS_OFFSET:
+            text = f"They put the photos {fit.gps_offset:,.0f} m from their GPS. Check the coordinate system."
+            yield Finding("Control points far from GPS", text)

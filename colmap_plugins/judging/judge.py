@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from colmap_plugins.judging.doubts import FOLD, find_doubts
+from colmap_plugins.judging.doubts import FOLD, control_doubts, find_doubts
 from colmap_plugins.judging.model import Model
 from colmap_plugins.kernels.cameras import is_spherical, to_pycolmap
 from colmap_plugins.mapping.agreement import PairSamples
 from colmap_plugins.mapping.placement import CONTRADICTS
-from colmap_plugins.summaries import ModelVerdict
+from colmap_plugins.summaries import Georeference, ModelVerdict
 from colmap_plugins.verdicts import Finding, Item, Level, Verdict, count
 from colmap_plugins.view_graph import ViewGraph
 
@@ -30,15 +30,22 @@ class Judgement(NamedTuple):
 
 
 def judge_models(
-    graph: ViewGraph, paths: Sequence[Path], causes: Mapping[str, str] = MappingProxyType({})
+    graph: ViewGraph,
+    paths: Sequence[Path],
+    causes: Mapping[str, str] = MappingProxyType({}),
+    fits: Sequence[Georeference | None] = (),
 ) -> Judgement:
-    """`causes` says, by name, why photos are known to be left out."""
+    """`causes` says, by name, why photos are known to be left out. `fits` go with the paths."""
     keypoints = [graph.keypoints(image_id)[:, :2].copy() for image_id in graph.images]
     has_keypoints = [image_id for image_id, each in zip(graph.images, keypoints, strict=True) if len(each)]
     readable = graph.select(np.isin(graph.pairs, has_keypoints).all(axis=1), "its keypoints are damaged")
     samples = PairSamples(readable, keypoints)
     models = sorted((Model(path, readable, samples) for path in paths), key=lambda model: -model.scene.size)
     figures = [_figures(model, readable, samples.pairs) for model in models]
+    for each, fit in zip(figures, fits, strict=False):
+        each.georeference = fit
+    if figures:
+        figures[0].doubts += control_doubts(figures[0].georeference)
     placed = {
         model.name(row) for model in models for row in np.flatnonzero(model.scene.is_registered).tolist()
     }

@@ -88,3 +88,8 @@ def from_pycolmap(camera: Any) -> Camera:
         params,
         camera.has_prior_focal_length,
     )
+
+
+def centers_of(poses: np.ndarray) -> np.ndarray:
+    """(N, 3) of (N, 3, 4) camera-from-world poses."""
+    return -np.einsum("nij,ni->nj", poses[:, :, :3], poses[:, :, 3])

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from colmap_plugins.kernels.cameras import centers_of
+
 UPRIGHT = (0.0, 1.0, 0.0)  # down, in the frame of a camera whose photo needs no turning
 _ROLL = np.sin(np.radians(3))  # by about this much, a hand-held camera's horizon tilts
 _CHANCE = 4  # a camera that is aimed one way pans by up to so many times its tilt
@@ -52,5 +54,4 @@ def levelling(poses: np.ndarray) -> np.ndarray:
     axis = np.eye(3)[np.abs(up).argmin()]
     x = (axis - up * (axis @ up)) / np.sqrt(1 - (axis @ up) ** 2)
     rotation = np.array([x, np.cross(up, x), up])
-    centres = -np.einsum("nij,ni->nj", poses[:, :, :3], poses[:, :, 3])
-    return np.c_[rotation, -rotation @ centres.mean(0)]
+    return np.c_[rotation, -rotation @ centers_of(poses).mean(0)]

@@ -45,7 +45,7 @@ def share_cameras(scene: Scene, points: Points, initial: Scene, adjust: Adjust) 
         shared: dict[int, Image] = {}
         for rows in groups:
             shared |= dict.fromkeys(scene.camera_ids[rows].tolist(), _median_of(scene, rows))
-        trial = adjust(_with_shared(scene, shared), points, Freedom())
+        trial = adjust(with_shared(scene, shared), points, Freedom())
         limits, members = _MAX_COST_RATIO * _costs(scene, points), np.concatenate(groups)
         fits = _costs(*trial) <= limits
         if not fits[members].all():  # separate focal lengths also make up for a principal point that is off
@@ -80,7 +80,7 @@ def place_others(
     alone = adjust(scene, points, freedom)[0]
     if not shared:
         return alone
-    trial = adjust(_with_shared(scene, shared), points, freedom)[0]
+    trial = adjust(with_shared(scene, shared), points, freedom)[0]
     has_joined = ~np.isin(
         scene.camera_ids, scene.camera_ids[_costs(trial, points) > _MAX_COST_RATIO * _costs(alone, points)]
     )
@@ -119,7 +119,7 @@ def _median_of(scene: Scene, rows: list[int]) -> Image:
     return dataclasses.replace(first, camera=dataclasses.replace(first.camera, params=tuple(params.tolist())))
 
 
-def _with_shared(scene: Scene, shared: dict[int, Image]) -> Scene:
+def with_shared(scene: Scene, shared: dict[int, Image]) -> Scene:
     """`shared` has, by camera id, an image with the camera and the rig that take its place."""
     images = [
         dataclasses.replace(image, camera=new.camera, rig_id=new.rig_id)

@@ -14,7 +14,9 @@ from colmap_plugins.child import Child, ChildDied
 from colmap_plugins.errors import ColmapPluginsError
 from colmap_plugins.kernels.pairs import pair_rows, strong_part
 from colmap_plugins.machine import POLL_SECONDS
+from colmap_plugins.mapping.earlier import Earlier
 from colmap_plugins.mapping.fisheyes import with_fisheyes_estimated
+from colmap_plugins.mapping.hinges import are_held
 from colmap_plugins.mapping.scene import Scene
 from colmap_plugins.mapping.settings import ONLY_IN_COLMAP, colmap_settings, needs_colmap
 from colmap_plugins.mapping.solver import Solver
@@ -68,6 +70,12 @@ class Drafter:
         may_change = self.settings.ba_refine_focal_length and not self.settings.constant_cameras
         return with_fisheyes_estimated(self.scene, self._graph, self.keypoints) if may_change else self.scene
 
+    @cached_property
+    def earlier(self) -> list[Scene]:
+        """The models that are to be continued."""
+        earlier = self._graph.shared.get(Earlier)
+        return earlier.scenes(self.scene) if earlier else []
+
     def draft(
         self,
         graph: ViewGraph,
@@ -84,6 +92,10 @@ class Drafter:
         problem = self._problem(graph, is_settled)
         self._solve("set_lenient", problem.is_lenient)
         strong = cache(lambda: self._problem(strong_part(graph), is_settled))
+        if not scenes and not starts and is_settled is None and self.earlier:
+            # The deep pass's matches are not stored, so it must place its photos again.
+            is_weak = ~are_held(problem.tracks, len(graph.images))
+            starts = [scene.without(is_weak) for scene in self.earlier]
         return Draft(graph, problem, scenes or Registration(problem, self.report, strong).run(starts))
 
     def _problem(self, graph: ViewGraph, is_settled: np.ndarray | None) -> Problem:

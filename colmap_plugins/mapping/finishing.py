@@ -1,8 +1,11 @@
 """From a registered model to its final poses, cameras and points."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from colmap_plugins.mapping import calibration
+from colmap_plugins.mapping.earlier import basis_of
 from colmap_plugins.mapping.loops import propose_closures
 from colmap_plugins.mapping.problem import Problem
 from colmap_plugins.mapping.scene import Points, Scene, Tracks
@@ -26,17 +29,36 @@ _MIN_TO_PLACE = 50  # an image that sees fewer of the keyframes' points is adjus
 
 
 class Finisher:
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
+    def __init__(self, problem: Problem, earlier: Sequence[Scene] = ()) -> None:
+        self._problem, self._earlier = problem, earlier
 
     def finish(self, scene: Scene) -> tuple[Scene, Points]:
         """A model's final poses and all its points, without the images that have diverged."""
         tracks = self._tracks_of(scene)
-        scene = self._refine(
-            scene, self._problem.tracks_of(scene.is_registered) if self._problem.is_lenient else tracks
-        )
+        usable = self._problem.tracks_of(scene.is_registered) if self._problem.is_lenient else tracks
+        basis = basis_of(scene, self._earlier)
+        scene = self._fit_to(basis, scene, usable) if basis else self._refine(scene, usable)
         scene = scene.without(self._problem.has_diverged(scene))
         return scene, self._problem.triangulate(tracks, scene)
+
+    def _fit_to(self, basis: Scene, scene: Scene, tracks: Tracks) -> Scene:
+        """Adjust the new images and their points, while those of the basis keep their poses and cameras."""
+        is_old = basis.is_registered
+        cameras = {basis.images[row].camera for row in np.flatnonzero(is_old)}
+        restored = scene._replace(poses=np.where(is_old[:, None, None], basis.poses, scene.poses))
+        restored = restored.with_cameras(cameras)
+        strides = np.maximum(np.bincount(tracks.images, minlength=len(is_old)) // _TO_STRAIGHTEN, 1)
+        is_drawn = ~is_old[tracks.images] & (tracks.numbers % strides[tracks.images] == 0)
+        if not is_drawn.any():
+            return restored
+        tracks = tracks.select((tracks.count(is_drawn) > 0)[tracks.numbers])
+        anchored = tracks.select((tracks.count(is_old[tracks.images]) > 0)[tracks.numbers])
+        scene = _carry_along(scene, restored, anchored, is_old) if len(anchored) else restored
+        freedom = Freedom(
+            fixed_cameras=frozenset(camera.camera_id for camera in cameras),
+            fixed_images=frozenset(np.flatnonzero(is_old).tolist()),
+        )
+        return self._adjust(scene, self._problem.triangulate(tracks, scene), freedom)[0]
 
     def _refine(self, scene: Scene, all_tracks: Tracks) -> Scene:
         is_keyframe = self._problem.keyframes(all_tracks, scene.is_registered, _MIN_KEYFRAMES)

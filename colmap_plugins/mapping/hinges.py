@@ -11,7 +11,7 @@ import numpy as np
 
 from colmap_plugins.kernels.pairs import merge_components, pair_rows
 from colmap_plugins.mapping.agreement import PairSamples
-from colmap_plugins.mapping.scene import Points, Scene
+from colmap_plugins.mapping.scene import Points, Scene, Tracks
 from colmap_plugins.view_graph import ViewGraph
 
 LOOSE = "too few matches confirm its pose, which may be wrong"
@@ -19,6 +19,11 @@ _MIN_ERROR, _ERROR_IN_MEDIANS = 1.5, 5.0  # pixels, and the model's residuals: a
 _MIN_CONFIRMING_SHARE = 0.8  # of a pair's inliers; a wrong pose that was fitted to them meets up to 0.7
 _FIRM_INLIERS, _FIRM_POINTS = 100, 50  # so many seldom fit two poses
 _MIN_INLIERS = 40  # in several pairs, which a wrong pose would have to meet from different sides
+
+
+def are_held(tracks: Tracks, size: int) -> np.ndarray:
+    """(N,) the images that have enough of these tracks in common with two others."""
+    return np.bincount(tracks.images[(tracks.lengths > 2)[tracks.numbers]], minlength=size) >= _FIRM_POINTS
 
 
 def find_loose(
@@ -32,8 +37,8 @@ def find_loose(
 
     Those that are settled, which by default all are, count as one group if they see enough points.
     """
-    tracks, size = points.tracks, len(scene.images)
-    is_held = np.bincount(tracks.images[(tracks.lengths > 2)[tracks.numbers]], minlength=size) >= _FIRM_POINTS
+    size = len(scene.images)
+    is_held = are_held(points.tracks, size)
     is_settled = is_held if is_settled is None else is_held & is_settled
     if scene.size < 3 or scene.has_rigs or not len(points.xyz) or is_settled.sum() == scene.size:
         return np.zeros(size, np.bool_)

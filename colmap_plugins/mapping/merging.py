@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from colmap_plugins.kernels.cameras import centers_of
 from colmap_plugins.mapping.scene import Scene
 
 _MIN_SHARED = 3  # two fix the similarity, and a third tests it
@@ -14,22 +15,31 @@ def merge(target: Scene, source: Scene) -> Scene | None:
     shared = target.is_registered & source.is_registered
     if shared.sum() < _MIN_SHARED or target.has_rigs:  # each model would have calibrated a rig its own way
         return None
-    # Rotations, unlike centres, fix the turn even along a straight path.
-    turns = target.poses[shared, :, :3].transpose(0, 2, 1) @ source.poses[shared, :, :3]  # (K, 3, 3)
-    u, _, vt = np.linalg.svd(turns.sum(axis=0))
-    rotation = u @ np.diag([1, 1, np.linalg.det(u @ vt)]) @ vt
-    goals, centers = target.centers[shared], source.centers @ rotation.T
-    goal, centers = goals.mean(axis=0), centers - centers[shared].mean(axis=0)
-    scale = np.vdot(goals - goal, centers[shared]) / max(np.square(centers[shared]).sum(), 1e-300)
-    centers = goal + scale * centers
-    cosines = (np.einsum("kij,ij->k", turns, rotation) - 1) / 2
-    shift, spread = np.linalg.norm(centers[shared] - goals, axis=1).max(), np.linalg.norm(goals.std(axis=0))
-    if not (scale > 0 and cosines.min() > np.cos(np.radians(_MAX_TURN)) and shift < _MAX_SHIFT * spread):
+    motion = similarity(source.poses[shared], target.poses[shared])
+    moved = source._replace(poses=_moved(source.poses, *motion))
+    cosines = (np.einsum("kij,kij->k", moved.poses[shared, :, :3], target.poses[shared, :, :3]) - 1) / 2
+    goals = target.centers[shared]
+    shift, spread = np.linalg.norm(moved.centers[shared] - goals, axis=1).max(), np.linalg.norm(goals.std(0))
+    if not (motion[0] > 0 and cosines.min() > np.cos(np.radians(_MAX_TURN)) and shift < _MAX_SHIFT * spread):
         return None
-    rotations = source.poses[:, :, :3] @ rotation.T
-    moved = np.concatenate([rotations, -rotations @ centers[:, :, None]], axis=2)
-    merged = target._replace(poses=np.where(target.is_registered[:, None, None], target.poses, moved))
+    merged = target._replace(poses=np.where(target.is_registered[:, None, None], target.poses, moved.poses))
     calibrated = {target.images[row].camera.camera_id for row in np.flatnonzero(target.is_registered)}
     return merged.with_cameras(
         image.camera for image in source.images if image.camera.camera_id not in calibrated
     )
+
+
+def similarity(source: np.ndarray, target: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """The scale, rotation and translation between the worlds of the same images' (K, 3, 4) poses."""
+    # Rotations, unlike centres, fix the turn even along a straight path.
+    u, _, vt = np.linalg.svd(np.einsum("kji,kjl->il", target[:, :, :3], source[:, :, :3]))
+    rotation = u @ np.diag([1, 1, np.linalg.det(u @ vt)]) @ vt
+    goals, centers = centers_of(target), centers_of(source) @ rotation.T
+    offsets = centers - centers.mean(axis=0)
+    scale = float(np.vdot(goals - goals.mean(axis=0), offsets) / max(np.square(offsets).sum(), 1e-300))
+    return scale, rotation, goals.mean(axis=0) - scale * centers.mean(axis=0)
+
+
+def _moved(poses: np.ndarray, scale: float, rotation: np.ndarray, translation: np.ndarray) -> np.ndarray:
+    rotations = poses[:, :, :3] @ rotation.T
+    return np.dstack([rotations, scale * poses[:, :, 3] - rotations @ translation])

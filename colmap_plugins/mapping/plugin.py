@@ -75,13 +75,13 @@ def _finished(draft: Draft, drafter: Drafter, scene: Scene) -> tuple[Scene, Poin
     from colmap_plugins.mapping.finishing import Finisher
 
     graph, problem, _ = draft
-    scene, points = Finisher(problem).finish(scene)
+    scene, points = Finisher(problem, drafter.earlier).finish(scene)
     is_loose = find_loose(scene, points, graph, drafter.keypoints, problem.is_settled)
     if not is_loose.any():
         return scene, points
     names = [scene.images[row].name for row in np.flatnonzero(is_loose)]
     graph.shared.setdefault(Misplaced, {}).update(dict.fromkeys(names, LOOSE))
-    return Finisher(problem).finish(scene.without(is_loose))
+    return Finisher(problem, drafter.earlier).finish(scene.without(is_loose))
 
 
 def _checked(graph: ViewGraph, drafter: Drafter, scene: Scene, points: Points) -> tuple[Scene, Points]:

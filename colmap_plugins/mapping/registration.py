@@ -76,7 +76,7 @@ class Registration:
         if (is_keyframe == group).all() or (support := self._support(best, tracks)) >= _MIN_SUPPORT:
             return best
         if self._strong:
-            # Weak pairs on a repeated texture join the tracks of its copies, and thinning prefers long tracks.
+            # Weak pairs on a repeated texture join the tracks of its copies, which thinning then prefers.
             again = Registration(self._strong(), self._progress)._build(group)
             again = self._grow(again, group, again.is_registered) if again.size else again
         else:

@@ -10,7 +10,7 @@ import numpy as np
 import pycolmap
 
 from colmap_plugins.formats.database.images import IDENTITY, Rig
-from colmap_plugins.kernels.cameras import from_pycolmap, to_pycolmap
+from colmap_plugins.kernels.cameras import centers_of, from_pycolmap, to_pycolmap
 from colmap_plugins.types import Image
 
 
@@ -129,7 +129,7 @@ class Scene(NamedTuple):
 
     @property
     def centers(self) -> np.ndarray:
-        return -np.einsum("nij,ni->nj", self.poses[:, :, :3], self.poses[:, :, 3])
+        return centers_of(self.poses)
 
     @property
     def has_rigs(self) -> bool:

@@ -47,6 +47,7 @@ class Freedom(NamedTuple):
     principal_points: bool = False
     fixed_cameras: frozenset[int] = frozenset()
     tolerance: float = 1.0  # the relative fall in cost at which it stops, if tighter than the schedule's
+    fixed_images: frozenset[int] = frozenset()  # rows
 
 
 class Start(NamedTuple):
@@ -281,7 +282,10 @@ class Solver:
         for rig_id in self._options.constant_rigs & set(model.rigs):
             for sensor in model.rig(rig_id).non_ref_sensors:
                 config.set_constant_sensor_from_rig_pose(sensor)
-        if freedom.images is None:
+        if freedom.fixed_images:
+            for row in freedom.fixed_images:
+                config.set_constant_rig_from_world_pose(scene.images[row].frame_id)
+        elif freedom.images is None:
             config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
         else:  # each image is a problem of its own, and there are no points to eliminate
             options.ceres.auto_select_solver_type = False

@@ -79,7 +79,7 @@ def export(
 
     view_of = cache(lambda camera, down: Undistortion(camera, down, 2**downscales))
     views = [view_of(image.camera, each.down) for image, each in zip(original.images, inputs, strict=True)]
-    is_in_metres = georeference.is_georeferenced(source)
+    is_in_metres = bool(georeference.read_origin(source))
     pinhole, new_from_old = pinhole_model(original, views, level=level and not is_in_metres)
     has_masks, photos = any(each.masks for each in inputs), [image.name for image in original.images]
     files = {f"sparse/0/{name}": data for name, data in encode_pinhole_model(pinhole).items()}

@@ -20,7 +20,7 @@ from colmap_plugins.formats.database.images import is_plausible, read_cameras
 from colmap_plugins.formats.database.photos import PhotoTables
 from colmap_plugins.formats.exif import Header
 from colmap_plugins.formats.names import folder_of, printable
-from colmap_plugins.formats.photos import find_mask
+from colmap_plugins.formats.photos import find_mask, is_frame
 from colmap_plugins.formats.pixels import Photo, read_mask
 from colmap_plugins.kernels.cameras import from_pycolmap
 from colmap_plugins.machine import POLL_SECONDS
@@ -66,7 +66,9 @@ def sharing_key(name: str, exif_camera: str | None, options: ExtractOptions) -> 
         return None
     if options.single_camera_per_folder:
         return folder_of(name)
-    return "all" if options.single_camera or options.existing_camera_id is not None else exif_camera
+    if options.single_camera or options.existing_camera_id is not None:
+        return "all"
+    return folder_of(name) if is_frame(name) else exif_camera
 
 
 def _new_camera(header: Header, options: ExtractOptions) -> Camera:

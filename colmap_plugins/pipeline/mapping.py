@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
@@ -13,12 +13,15 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from colmap_plugins.errors import InputError
+from colmap_plugins.formats.control_points import SurveyedPoint, read_control_points
 from colmap_plugins.formats.database import Database
 from colmap_plugins.formats.database.layouts import scratch_beside
 from colmap_plugins.formats.sparse import SparseFolder
-from colmap_plugins.georeferencing.gps import georeference
+from colmap_plugins.georeferencing.control import check_layout
+from colmap_plugins.georeferencing.site import Site
 from colmap_plugins.hookspecs import PAIR_HOOKS
 from colmap_plugins.mapping.asking import Ask
+from colmap_plugins.mapping.earlier import Earlier, EarlierModel
 from colmap_plugins.mapping.placement import Misplaced
 from colmap_plugins.options import MapOptions, MatchOptions
 from colmap_plugins.pipeline.pipeline import Pipeline
@@ -46,11 +49,24 @@ def map_images(
     """
     with Pipeline(MapOptions, **arguments) as pipeline:
         with pipeline.open(database) as opened:
+            control = read_control(pipeline, (image.file_name for image in opened.images.values()))
             if not opened.count_geometries():
                 raise InputError(f"{database} has no verified pairs; run `colmap-plugins match` on it first")
         inputs = [Path(each) for each in (database, pipeline.options(MapOptions).images) if each]
         sparse = SparseFolder(Path(output), overwrite=overwrite, inputs=inputs)
-        return map_database(pipeline, database, sparse).summary
+        return map_database(pipeline, database, sparse, control=control).summary
+
+
+def read_control(pipeline: Pipeline, photos: Iterable[str]) -> list[SurveyedPoint]:
+    """The control points that the options name, if they could fix a model."""
+    if (path := pipeline.options(MapOptions).gcp) is None:
+        return []
+    points = read_control_points(path, photos)
+    try:
+        check_layout(points)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return points
 
 
 class Mapped(NamedTuple):
@@ -65,11 +81,17 @@ def map_database(
     left_out: Mapping[str, str] = MappingProxyType({}),
     on_judged: Callable[[ViewGraph, Judgement], None] = lambda *_: None,
     on_progress: Callable[[int], None] = lambda _: None,
+    *,
+    control: Sequence[SurveyedPoint] = (),
+    earlier: Sequence[EarlierModel] = (),
+    may_keep_poses: bool = False,
+    is_abandoned: Callable[[list[set[str]]], bool] = lambda _: False,
 ) -> Mapped:
     """`left_out` has the photos that are not to be mapped, with the causes.
 
     `on_judged` hears the graph before the filters and the judgement, while the database is still open.
-    `on_progress` hears how many images are registered.
+    `on_progress` hears how many images are registered. The models stay in the frames of `earlier` ones.
+    `is_abandoned` hears the names in each model, and nothing is written if it says so.
     """
     models: list[Any] = []
     summary, options = MapSummary(os.fsdecode(database)), pipeline.options(MapOptions)
@@ -87,7 +109,10 @@ def map_database(
             summary.num_images, graph = len(whole.images), whole.select_images(usable)
             if matching := _options_to_ask(pipeline, options):
                 graph.shared[Ask] = _asker(pipeline, opened, matching)
+            graph.shared[Earlier] = Earlier(earlier if may_keep_poses else ())
             filtered, models = _filter_and_map(pipeline, graph, options, on_progress)
+            if is_abandoned([{graph.images[i].file_name for i in each.reg_image_ids()} for each in models]):
+                return Mapped(summary, [])
             summary.num_pairs = len(filtered)
             summary.removed_pairs = [
                 (*graph.names(pair), str(why)) for pair, why in filtered.set_aside().items()
@@ -100,17 +125,18 @@ def map_database(
                 for each in whole.images.values()
                 if each.file_name in left_out
             }
-            placed = georeference(models, whole.images if options.georeference else {})
-            paths = sparse.replace(models, [files for _, files in placed]) if models else []
+            site = Site(whole.images, control, earlier, uses_gps=options.georeference)
+            placed = [site.place(model) for model in models]
+            paths = sparse.replace(models, [each.files for each in placed]) if models else []
             judgement = judge_models(
                 dataclasses.replace(filtered, images=whole.images),
                 paths,
                 causes | whole.shared.get(Misplaced, {}),
+                [each.summary for each in placed],
             )
             summary.models, summary.verdict = judgement.figures, judgement.verdict
             summary.unregistered = judgement.unregistered
-            for model, verdict, (fit, _) in zip(models, summary.models, placed, strict=True):
-                verdict.georeference = fit
+            for model, verdict in zip(models, summary.models, strict=True):
                 pipeline.hooks.notify("model_finished", model=model, verdict=verdict, summary=summary)
         summary.seconds, summary.cancelled = pipeline.seconds["mapping"], pipeline.was_cancelled
         if not summary.models and sparse.had_models:

@@ -124,4 +124,4 @@ class Pipeline:
                 yield
         finally:
             self.hooks.rest()
-            self.seconds[name] = time.monotonic() - start
+            self.seconds[name] = self.seconds.get(name, 0.0) + time.monotonic() - start

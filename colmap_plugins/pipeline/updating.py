@@ -37,6 +37,37 @@ _MESSAGES = {
 }
 
 
+def describe_photos(
+    pipeline: Pipeline, names: list[str], record: Record
+) -> tuple[dict[str, Source], dict[str, str]]:
+    """What each photo's rows should be made from, and by name why others cannot be read."""
+    options = pipeline.options(ExtractOptions)
+    folder, earlier = Path(options.images or "").resolve(), {source.name: source for source in record.sources}
+    extractors = [each.plugin for each in pipeline.hooks["extract_features"] if not each.is_trusted]
+    features: list = [options.max_num_features, options.max_image_size, options.extractor, extractors]
+    features.append(repr(options.extractor_options))
+    features += [] if options.min_num_features is None else [options.min_num_features]
+    camera: list = [options.camera_model.upper(), options.single_camera, options.single_camera_per_folder]
+    camera += [
+        options.single_camera_per_image,
+        options.camera_params,
+        options.default_focal_length_factor,
+    ]
+    wanted, left_out = {}, {}
+    for name in names:
+        pipeline.poll()
+        try:
+            stamp = stamp_of(folder / name)
+            is_same = name in earlier and earlier[name].file_stamp == stamp
+            digest = earlier[name].photo if is_same else digest_of(folder / name)
+            mask = "".join(map(digest_of, masks := mask_paths(name, options)))
+            wanted[name] = Source(name, digest, stamp, str(folder), True, [mask, *features], camera)
+            wanted[name].masks = [str(path.absolute()) for path in masks]
+        except UnusablePhoto as cause:
+            left_out[name] = str(cause)
+    return wanted, left_out
+
+
 class Update:
     """One comparison of the photos with the record. Rows that the user made or changed always stay.
 
@@ -60,9 +91,11 @@ class Update:
         self.left_out: dict[str, str] = {}  # name: cause
         self.done: dict[str, list[str]] = defaultdict(list)  # by key of _MESSAGES, the names
 
-    def run(self, names: list[str], is_released: bool) -> None:
-        """`is_released` says that a `run` from before there were records made the database."""
-        wanted = self._describe(names)
+    def run(self, names: list[str], wanted: dict[str, Source], is_released: bool) -> None:
+        """A photo that is named and not `wanted` keeps whatever it has.
+
+        `is_released` says that a `run` from before there were records made the database.
+        """
         known = self._recognize(wanted, is_released)
         self._plan(wanted, known, set(names))
         if self._tasks or any(self._changes):
@@ -82,33 +115,6 @@ class Update:
             self._note_rows(extraction.done, wanted)
         if self._tasks or any(self._changes):
             self._tables.remove_unused(self._own_cameras)
-
-    def _describe(self, names: list[str]) -> dict[str, Source]:
-        """What each photo's rows should be made from. Those that cannot be read keep whatever they have."""
-        options, earlier = self._options, {source.name: source for source in self._record.sources}
-        extractors = [each.plugin for each in self._pipeline.hooks["extract_features"] if not each.is_trusted]
-        features: list = [options.max_num_features, options.max_image_size, options.extractor, extractors]
-        features.append(repr(options.extractor_options))
-        features += [] if options.min_num_features is None else [options.min_num_features]
-        camera: list = [options.camera_model.upper(), options.single_camera, options.single_camera_per_folder]
-        camera += [
-            options.single_camera_per_image,
-            options.camera_params,
-            options.default_focal_length_factor,
-        ]
-        wanted = {}
-        for name in names:
-            self._pipeline.poll()
-            try:
-                stamp = stamp_of(self._folder / name)
-                is_same = name in earlier and earlier[name].file_stamp == stamp
-                digest = earlier[name].photo if is_same else digest_of(self._folder / name)
-                mask = "".join(map(digest_of, masks := mask_paths(name, options)))
-                wanted[name] = Source(name, digest, stamp, str(self._folder), True, [mask, *features], camera)
-                wanted[name].masks = [str(path.absolute()) for path in masks]
-            except UnusablePhoto as cause:
-                self.left_out[name] = str(cause)
-        return wanted
 
     def _recognize(self, wanted: dict[str, Source], is_released: bool) -> dict[str, tuple[Image, Source]]:
         """By name, the images whose source is known. One that is not recorded is taken to show its photo."""

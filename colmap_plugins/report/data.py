@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from colmap_plugins.formats.georeference import read_residuals
 from colmap_plugins.formats.names import capture_order
 from colmap_plugins.graph.analysis import Analysis
 from colmap_plugins.graph.capture import is_sequence
@@ -61,7 +62,8 @@ class PageData:
             [thumbnails[n].turns if n in thumbnails else 0 for n in range(len(self.names))], int
         )
         self.columns = {
-            "images": self._image_columns() | {"thumbnail": {n: each.webp for n, each in thumbnails.items()}},
+            "images": self._image_columns(judgement)
+            | {"thumbnail": {n: each.webp for n, each in thumbnails.items()}},
             "links": self._link_columns(featured),
             "aside": self._set_aside(),
             "models": self._clouds(judgement) if judgement else [],
@@ -91,7 +93,7 @@ class PageData:
             "total": len(pairs),
         }
 
-    def _image_columns(self) -> dict[str, list]:
+    def _image_columns(self, judgement: Judgement | None) -> dict[str, list]:
         analysis, graph = self.analysis, self.analysis.graph
         group_of, cluster_of = group_numbers(analysis.groups), group_numbers(self.clusters)
         notes: dict[str, list[str]] = {name: [] for name in self.names}
@@ -105,6 +107,9 @@ class PageData:
         }.items():
             for name in names:
                 notes[name].append(note)
+        residuals: dict[str, list[float]] = {}
+        for model in judgement.models[::-1] if judgement else ():
+            residuals |= read_residuals(model.path)
         sizes = np.array([(image.camera.width, image.camera.height) for image in self.images]).reshape(-1, 2)
         widths, heights = np.where(self._turns[:, None] % 2, sizes[:, ::-1], sizes).clip(1).T.tolist()
         return {
@@ -119,6 +124,7 @@ class PageData:
             "inliers": self.links.matrix(self.links.inliers).sum(axis=1).astype(int).tolist(),
             "tried": [analysis.attempts.by_image[name] for name in self.names],
             "notes": ["; ".join(notes[name]) for name in self.names],
+            "residual": [residuals.get(name) for name in self.names],
             "position": [analysis.coordinates.get(name) for name in self.names],
             "place": self._places().round(2).tolist(),
         }

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import PIL.Image
@@ -87,3 +88,13 @@ def test_the_files_go_with_the_model_that_they_describe(flight, tmp_path):
     assert len(list(tmp_path.glob("0/georeference.*"))) == 3
     cp.incremental_mapping(database, flight[0] / "photos", tmp_path)  # which, as COLMAP's, ignores GPS
     assert not list(tmp_path.glob("0/georeference.*")) and np.ptp(centres(tmp_path / "0")) < 30
+
+
+def test_an_added_photo_leaves_the_origin_and_the_cameras(flight, tmp_path):
+    root = shutil.copytree(flight[0], tmp_path / "copy")
+    before, origin = centres(root / "workspace/sparse/0"), flight[1].models[0].georeference.origin
+    render_scene(tmp_path, len(NAMES) + 1)
+    shutil.copy(tmp_path / "0008.jpg", root / "photos/=8.jpg")
+    summary = cp.run(root / "photos", root / "workspace", single_camera=True, max_num_features=1000)
+    assert summary.models[0].num_images == 9 and summary.models[0].georeference.origin == origin
+    assert np.abs(centres(root / "workspace/sparse/0")[:-1] - before).max() < 0.2

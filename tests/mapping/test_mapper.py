@@ -1,6 +1,7 @@
 """Whole models from synthetic captures, through each way in."""
 
 import dataclasses
+import itertools
 import signal
 import subprocess
 import sys
@@ -360,6 +361,24 @@ def test_a_start_or_a_model_that_contradicts_its_matches_is_made_again(tmp_path,
     views = synthetic.orbit(count, 900, step=4, clutter=5)
     model = mapped(linked(tmp_path / "d.db", views))[1]
     assert calls and model.num_reg_images() == count and worst_rotation(model, views) < 0.3
+
+
+def test_weak_pairs_between_copies_of_a_texture_do_not_tear_a_dense_model(tmp_path):
+    views = synthetic.orbit(60, 1500, step=6, clutter=5, reach=30)
+    database, rng = linked(tmp_path / "d.db", views), np.random.default_rng(0)
+    seen = np.array([np.isin(np.arange(1500), view.point_ids) for view in views])
+    order = np.argsort(np.angle(np.exp(2j * np.pi * np.arange(60) / 60) @ seen), kind="stable")
+    copies = np.full(1501, -1)  # two points in three have one, a quarter turn on
+    copies[order] = np.where(np.arange(1500) % 3, np.roll(order, -375), -1)
+    with Database(database, write=True) as opened:
+        for first, step in itertools.product(range(60), range(12, 19)):
+            second = (first + step) % 60
+            copied = dataclasses.replace(views[first], point_ids=copies[views[first].point_ids])
+            matches = rng.permutation(synthetic.true_matches(copied, views[second]))[:40]
+            ends, matches = sorted([first + 1, second + 1]), matches[:, :: 1 if first < second else -1]
+            opened.write_pairs([PairResult(*ends, None, cp.TwoViewGeometry(cp.Config.CALIBRATED, matches))])
+    model = mapped(database, remove_lookalikes=False)[1]
+    assert model.num_reg_images() == 60 and worst_rotation(model, views) < 0.5
 
 
 def test_a_fisheye_without_a_focal_length_is_mapped(tmp_path):

@@ -43,7 +43,7 @@ def test_run_recovers_the_true_poses_and_replaces_nothing_unasked(scene, tmp_pat
     assert np.degrees((found[1] * found[0].inverse()).rotation.angle_to(true.rotation)) < 1
     assert "6 of 6 images" in str(summary) and (tmp_path / "pruned.db").exists()
     (tmp_path / "report.html").unlink()
-    with pytest.raises(cp.InputError, match="sparse already exists; pass --overwrite"):
+    with pytest.raises(cp.InputError, match="another value of camera_model; pass --overwrite"):
         cp.run(images, tmp_path)
 
 

@@ -1,5 +1,6 @@
 import shutil
 import struct
+import weakref
 
 import av
 import cv2
@@ -10,8 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import colmap_plugins as cp
-from colmap_plugins.extraction.frame_choice import Motion, choose_frames, measure_motion
+from colmap_plugins.cli.demo_scene import render_scene
+from colmap_plugins.extraction import frame_choice
+from colmap_plugins.extraction.frame_choice import Measured, choose, choose_so_many, measure
 from colmap_plugins.formats.video import Clip
+from colmap_plugins.pipeline.frames import _gaps
 
 from photos import photos  # noqa: F401
 
@@ -34,10 +38,14 @@ def encode(path, pictures, codec="libx264", pixels="yuv420p", **options):
     return path
 
 
+def chosen_of(previews):
+    return np.array([each.number for each in choose(measure(enumerate(previews), lambda frame: frame))])
+
+
 def test_a_shaky_pause_adds_nothing_and_a_fast_turn_leaves_no_gap():
     shake = np.random.default_rng(0).integers(-2, 3, 100)
     offsets = np.r_[0:400:4, 400 + shake, 400:1000:20]
-    chosen = choose_frames(measure_motion(pan(offsets)))
+    chosen = chosen_of(pan(offsets))
     assert ((chosen >= 100) & (chosen < 200)).sum() <= 2 and 20 < (chosen < 100).sum() < 30
     assert np.diff(offsets[chosen]).max() <= 32 and set(range(202, 230)) <= set(chosen)
 
@@ -46,7 +54,26 @@ def test_the_sharp_frames_are_taken():
     previews = [
         each if k % 3 == 1 else cv2.blur(each, (5, 1)) for k, each in enumerate(pan(range(0, 600, 4)))
     ]
-    assert set(choose_frames(measure_motion(previews), 20) % 3) == {1}
+    assert set(chosen_of(previews)[:-1] % 3) == {1}
+
+
+def test_a_clip_that_moves_little_still_gives_enough_frames():
+    assert 28 <= len(chosen_of(pan(range(150)))) <= 56
+
+
+def test_a_long_clip_is_never_held():
+    class Frame:
+        pass
+
+    alive = weakref.WeakSet()
+
+    def frames():
+        for number in range(3000):
+            alive.add(frame := Frame())
+            assert len(alive) < 60
+            yield Measured(number, number / 100, number % 7, frame)
+
+    assert sum(1 for _ in choose(frames())) == 600
 
 
 @given(st.integers(0, 999), st.integers(2, 60))
@@ -54,7 +81,7 @@ def test_the_sharp_frames_are_taken():
 def test_a_number_of_frames_is_met(seed, count):
     rng = np.random.default_rng(seed)
     steps = np.r_[0, rng.exponential(0.1, 200) ** 2 * (rng.random(200) < 0.6)]
-    assert len(choose_frames(Motion(steps, rng.random(201)), count)) == count
+    assert len(choose_so_many(steps.cumsum(), rng.random(201), count)) == count
 
 
 @pytest.mark.parametrize(("codec", "pixels"), [("libx264", "yuv420p"), ("libx265", "yuv420p10le")])
@@ -119,3 +146,34 @@ def test_clips_join_in_one_model_and_are_decoded_once(photos, tmp_path, command)
     assert stamps == {path: path.stat().st_mtime_ns for path in workspace.glob("frames/*/*.jpg")}
     assert summary.mapping.num_images == 3
     assert cp.export(workspace, tmp_path / "export").num_images == 3
+
+
+def test_photos_beside_a_clip_join_it_and_a_live_preview_is_no_clip(photos, tmp_path):  # noqa: F811
+    folder, pictures = tmp_path / "all", [cv2.imread(path) for path in sorted(photos.iterdir())]
+    shutil.copytree(photos, folder / "stills", ignore=shutil.ignore_patterns("000[23].jpg"))
+    encode(folder / "stills/0000.mov", pictures)
+    encode(folder / "walk.mp4", pictures[1:])
+    summary = cp.run(folder, folder / "workspace", frames=3)
+    assert summary.models[0].num_images == summary.mapping.num_images == 5
+    assert list(summary.left_out) == ["stills/0000.mov"]
+    assert cp.run(folder, folder / "workspace", frames=3).is_up_to_date
+    assert cp.export(folder / "workspace", tmp_path / "export").num_images == 5
+
+
+def test_where_the_model_breaks_it_goes_back_for_frames_once(tmp_path, monkeypatch):
+    render_scene(tmp_path, 13, step_degrees=12)
+    pictures = [cv2.resize(cv2.imread(path), (400, 300)) for path in sorted(tmp_path.glob("*.jpg"))]
+    clip = encode(tmp_path / "clip.mp4", pictures)
+    whole = frame_choice.choose
+    monkeypatch.setattr(frame_choice, "choose_in_gap", lambda frames: whole(frames, 5, np.inf))
+    monkeypatch.setattr(frame_choice, "choose", lambda frames: (e for e in frames if not 2 < e.number < 10))
+    summary = cp.run(clip, tmp_path / "workspace", deep_pass=False)
+    assert summary.models[0].num_images == summary.mapping.num_images > 6
+    monkeypatch.setattr(Clip, "frames", None)
+    assert cp.run(clip, tmp_path / "workspace", deep_pass=False).is_up_to_date
+
+
+def test_a_gap_is_where_neighbours_share_no_model():
+    homes = [set(), set(), {0}, {0}, set(), set(), {1}, {1}, set(), set(), {1}, {2}]
+    gaps = _gaps([*range(0, 110, 10), 101], homes)
+    assert [first for first, _ in gaps] == [10, 30, 40, 50, 70, 90]

@@ -6,6 +6,7 @@ import shutil
 import cv2
 import numpy as np
 import PIL.Image
+import pycolmap
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -216,6 +217,21 @@ def test_the_gps_plot_stays_in_sight_when_a_photo_is_chosen(open_report, split):
         expect(page.locator("#map")).to_be_in_viewport(ratio=0.95)
         plot, panel = (page.locator(each).bounding_box() for each in ("#map", "#panel"))
         assert plot["x"] + plot["width"] < panel["x"] or plot["y"] + plot["height"] < panel["y"]
+
+
+def test_the_gps_plot_leads_from_each_fix_to_the_model(open_report, tmp_path):
+    views = synthetic.orbit(7)
+    for number, view in enumerate(views):
+        x, y, z = -20 * view.pose[:, 3] @ view.pose[:, :3]
+        view.position = pycolmap.GPSTransform().enu_to_ellipsoid([[x + 30 * (number == 3), z, -y]], 50, 8, 0)[
+            0
+        ]
+    cp.match(database := synthetic.write_database(tmp_path / "d.db", views))
+    cp.map_images(database, tmp_path / "sparse")
+    page = open_report(database, model=tmp_path / "sparse")
+    east = page.evaluate("document.getElementById('map').data.find((t) => t.line?.color.trim() == 'black').x")
+    assert np.subtract(east[::3], east[1::3]) == pytest.approx([0, 0, 0, 30, 0, 0, 0], abs=0.5)
+    expect(page.locator("#map-caption")).to_contain_text("black line")
 
 
 def test_awkward_names_stay_text(open_report, tmp_path):

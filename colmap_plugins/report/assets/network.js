@@ -79,7 +79,7 @@ class Network {
     const marked = (mark) => lines.filter((line) => line.mark === mark);
     this.traces = [
       lineTrace(marked(undefined), "#c3cad3", 1),
-      ...["loop closure", "only link"].map((mark) => lineTrace(marked(mark), styleColor(mark), 2)),
+      ...["loop closure", "only link", "residual"].map((mark) => lineTrace(marked(mark), styleColor(mark), 2)),
       dotTrace(dots, { ...marker, opacity: 1, line: { color: "white", width: 0.7 } }),
     ];
   }
@@ -138,20 +138,28 @@ function projection(positions) {
     return { project: (position) => position.toReversed(), titles: ["Longitude", "Latitude"], note: "They lie far apart: choose a part under “Show” to see it in metres." };
   }
   const note = positions.length ? `The centre is at latitude ${latitude.toFixed(5)}, longitude ${longitude.toFixed(5)}.` : "";
-  return { project, titles: ["East (m)", "North (m)"], note };
+  return { project, titles: ["East (m)", "North (m)"], note, isInMetres: true };
 }
 
 function drawMap(network, view) {
   const located = (inside) => inside.filter((image) => images.position[image]);
   const positions = located(view.members).map((image) => images.position[image]);
-  const { project, titles, note = "" } = projection(positions);
+  const { project, titles, note = "", isInMetres } = projection(positions);
   const placeOf = (image) => images.position[image] && project(images.position[image]);
   const placeOfCluster = (inside) => (located(inside).length ? centerOf(located(inside).map(placeOf)) : null);
   const [xaxis, yaxis] = titles.map((text) => ({ title: { text }, zeroline: false, automargin: true }));
-  network.draw(view.isOverview ? clusterScene(placeOfCluster) : imageScene(view, placeOf), {
+  const scene = view.isOverview ? clusterScene(placeOfCluster) : imageScene(view, placeOf);
+  const fitted = view.isOverview || !isInMetres ? [] : scene.dots.filter((dot) => images.residual[dot.target.images[0]]);
+  for (const dot of fitted) {
+    const residual = images.residual[dot.target.images[0]];
+    scene.lines.push({ from: dot.at, to: dot.at.map((value, axis) => value - residual[axis]), mark: "residual", target: dot.target });
+    dot.text += `<br>GPS lies ${Math.hypot(...residual).toFixed(2)} m from the model`;
+  }
+  network.draw(scene, {
     margin: { l: 50, r: 0, t: 26, b: 40 },
     xaxis,
     yaxis: { ...yaxis, scaleanchor: "x" },
   });
-  byId("map-caption").textContent = `Positions are known for ${number(positions.length)} of ${counted(view.members.length, "photo")}. ${note}`;
+  byId("map-caption").textContent = `Positions are known for ${number(positions.length)} of ${counted(view.members.length, "photo")}. ${note}` +
+    (fitted.length ? " A black line leads from each GPS fix to where the model puts that photo." : "");
 }
