@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,11 @@ _RETRIED_SHARE, _MIN_RETRIED = 0.1, 10
 _TO_JUDGE = 200  # observations of each image, drawn fairly, which give its share to a few per cent
 _MIN_SUPPORT = 0.6  # a sound model explains most, and a misplaced image under half
 _MIN_SEED_SUPPORT = 0.6  # a start from a wrong relative pose still grows, but on a third of its matches
+_MAX_UNSOUND_SEEDS = 3  # one or two may have met a wrong pose; more show that the tracks are at fault
+
+
+class _SpoiltTracks(Exception):
+    """Growing a model from them would take minutes, and tear it."""
 
 
 class Registration:
@@ -72,20 +78,26 @@ class Registration:
         if only_turned(tracks, best, pairs):
             return best
         is_keyframe = self._problem.keyframes(tracks, group, _MIN_KEYFRAMES)
-        best = self._from_starts(tracks, group, is_keyframe)
-        if (is_keyframe == group).all() or (support := self._support(best, tracks)) >= _MIN_SUPPORT:
+        if (is_keyframe == group).all():
+            return self._from_starts(tracks, group, group)
+        with suppress(_SpoiltTracks):
+            best = self._from_starts(tracks, group, is_keyframe, may_give_up=bool(self._strong))
+        if (support := self._support(best, tracks)) >= _MIN_SUPPORT:
             return best
         if self._strong:
             # Weak pairs on a repeated texture join the tracks of its copies, which thinning then prefers.
             again = Registration(self._strong(), self._progress)._build(group)
             again = self._grow(again, group, again.is_registered) if again.size else again
-        else:
+        if not self._strong or not self._is_enough(again, group):
             again = self._from_starts(tracks, group, group)
-        return again if self._support(again, tracks) > support and self._is_enough(again, group) else best
+        is_better = not best.size or self._support(again, tracks) > support
+        return again if is_better and self._is_enough(again, group) else best
 
-    def _from_starts(self, tracks: Tracks, group: np.ndarray, is_keyframe: np.ndarray) -> Scene:
-        best = self._problem.initial
-        for start in itertools.islice(self._starts(tracks, is_keyframe), _MAX_STARTS) if len(tracks) else ():
+    def _from_starts(
+        self, tracks: Tracks, group: np.ndarray, is_keyframe: np.ndarray, *, may_give_up: bool = False
+    ) -> Scene:
+        best, starts = self._problem.initial, self._starts(tracks, is_keyframe, may_give_up)
+        for start in itertools.islice(starts, _MAX_STARTS) if len(tracks) else ():
             best = _larger(best, self._grow(start, group, is_keyframe))
             if self._is_enough(best, group):
                 break
@@ -110,13 +122,14 @@ class Registration:
         shares = [len(explained.by_image.get(row, ())) / len(own) for row, own in sample.by_image.items()]
         return float(np.percentile(shares, 5))
 
-    def _starts(self, tracks: Tracks, is_keyframe: np.ndarray) -> Iterator[Scene]:
+    def _starts(self, tracks: Tracks, is_keyframe: np.ndarray, may_give_up: bool) -> Iterator[Scene]:
         """Small models, the most promising first. One that is stunted or unsound comes late."""
         problem, initial, stunted = self._problem, self._problem.initial, self._problem.initial
         found = find_seeds(tracks.select(is_keyframe[tracks.images]), initial, problem.frames, TO_REGISTER)
         full_size = max(min(_SEED_FRAMES, int(0.8 * is_keyframe.sum())), 2)
         best_merit, rivals = (0, 0.0), list[tuple[float, Scene]]()
         done = set[int]()  # seeds that have started well, which a laxer rule would only repeat
+        unsound = set[int]()
         for rule, seeds in zip(_STARTS, itertools.tee(found, len(_STARTS)), strict=True):
             for number, seed in (each for each in enumerate(seeds) if each[0] not in done):
                 scene = self._run("start", initial, seed.tracks, seed.pairs, rule, _SEED_FRAMES)
@@ -124,6 +137,9 @@ class Registration:
                 merit = min(scene.size, full_size), self._support(scene, seed.tracks, may_split=True)
                 is_sound = merit[1] >= _MIN_SEED_SUPPORT and not problem.has_diverged(scene).any()
                 done |= {number} if is_sound and merit[0] > _MIN_CONFINED else set()
+                unsound |= {number} if merit[0] == full_size and merit[1] < _MIN_SEED_SUPPORT else set()
+                if may_give_up and len(unsound) == _MAX_UNSOUND_SEEDS:
+                    raise _SpoiltTracks
                 if merit[0] < full_size or not is_sound:
                     stunted, best_merit = (scene, merit) if merit > best_merit else (stunted, best_merit)
                 elif sum(not camera.has_prior_focal_length for camera in cameras) < 2:

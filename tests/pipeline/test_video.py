@@ -161,16 +161,22 @@ def test_photos_beside_a_clip_join_it_and_a_live_preview_is_no_clip(photos, tmp_
 
 
 def test_where_the_model_breaks_it_goes_back_for_frames_once(tmp_path, monkeypatch):
-    render_scene(tmp_path, 13, step_degrees=12)
+    class ShortSighted:
+        @cp.hookimpl
+        def filter_graph(self, graph):
+            numbers = [[int(name[-11:-4]) for name in graph.names(pair)] for pair in graph.pairs]
+            return graph.select(np.ptp(numbers, axis=1) < 7)
+
+    render_scene(tmp_path, 13, step_degrees=5)
     pictures = [cv2.resize(cv2.imread(path), (400, 300)) for path in sorted(tmp_path.glob("*.jpg"))]
     clip = encode(tmp_path / "clip.mp4", pictures)
     whole = frame_choice.choose
     monkeypatch.setattr(frame_choice, "choose_in_gap", lambda frames: whole(frames, 5, np.inf))
     monkeypatch.setattr(frame_choice, "choose", lambda frames: (e for e in frames if not 2 < e.number < 10))
-    summary = cp.run(clip, tmp_path / "workspace", deep_pass=False)
+    summary = cp.run(clip, tmp_path / "workspace", plugins=[ShortSighted])
     assert summary.models[0].num_images == summary.mapping.num_images > 6
     monkeypatch.setattr(Clip, "frames", None)
-    assert cp.run(clip, tmp_path / "workspace", deep_pass=False).is_up_to_date
+    assert cp.run(clip, tmp_path / "workspace", plugins=[ShortSighted]).is_up_to_date
 
 
 def test_a_gap_is_where_neighbours_share_no_model():
