@@ -31,7 +31,7 @@ def flight(rng):
         for x in np.linspace(-14, 14, 9):
             heading = np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]]) * [[(-1) ** line], [(-1) ** line], [1]]
             rotation = cv2.Rodrigues(rng.normal(0, 0.05, 3))[0] @ heading
-            poses.append(np.c_[rotation, -rotation @ ([x, -ALTITUDE, z] + rng.normal(0, 0.3, 3))])
+            poses.append(np.c_[rotation, -rotation @ rng.normal([x, -ALTITUDE, z], 0.3)])
     return boards, poses
 
 

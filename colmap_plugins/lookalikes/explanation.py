@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from colmap_plugins.kernels.pairs import pair_rows, strong_part
-from colmap_plugins.lookalikes.folds import NO_FOLD, Fold, worst_fold
+from colmap_plugins.lookalikes.folds import NO_FOLD, SUSPECT, Fold, worst_fold
 from colmap_plugins.mapping.agreement import MIN_AGREEMENT, PairSamples
 from colmap_plugins.mapping.drafting import Draft, Drafter
 from colmap_plugins.mapping.loops import MIN_IMAGES_TO_DRIFT
@@ -14,7 +14,9 @@ from colmap_plugins.view_graph import ViewGraph
 
 #: Shares of a pair's inliers that a model confirms. In between, the pair is part true and part false.
 CONTRADICTED, CONFIRMED = 0.2, 0.8
-_IN_DOUBT = 0.027  # a fold's score from which rivals are tried, which costs only time
+# A fold's score from which rivals are tried in a model of up to so many images, where they cost seconds.
+# In a larger one they cost minutes, and a repeated texture alone can score as much.
+_IN_DOUBT, _MAX_CHEAP_IMAGES = 0.027, 100
 _OBSERVATIONS_PER_IMAGE = 2500  # which fill its cells several times over
 
 
@@ -70,7 +72,11 @@ class Explanation:
     @property
     def folded_images(self) -> list[int]:
         """One of each model that may be folded."""
-        return [fold.examples[0][0][0] for fold in self._folds if fold.score >= _IN_DOUBT]
+        return [
+            fold.examples[0][0][0]
+            for fold, scene in zip(self._folds, self.draft.scenes, strict=True)
+            if fold.score >= (_IN_DOUBT if scene.size <= _MAX_CHEAP_IMAGES else SUSPECT)
+        ]
 
     @cached_property
     def _models(self) -> list[tuple[Scene, Points]]:

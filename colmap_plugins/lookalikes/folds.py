@@ -12,7 +12,7 @@ from colmap_plugins.kernels.positions import POSITION_ERROR, Positions
 from colmap_plugins.lookalikes.conflicts import Conflicts, measure_conflicts
 from colmap_plugins.mapping.scene import Points, Scene, Tracks
 
-#: The score from which a fold is suspected. Ordinary scenes reach 0.024, and folded ones 0.03 to 0.3.
+#: The score from which a fold is suspected. Ordinary scenes reach 0.029, and folded ones 0.03 to 0.3.
 SUSPECT = 0.032
 # The worst of more joins is worse by chance, so each doubling beyond so many images discounts a score.
 _FEW_IMAGES, _DISCOUNT = 32, 0.1

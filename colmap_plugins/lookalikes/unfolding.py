@@ -26,7 +26,7 @@ def unfold(graph: ViewGraph, drafter: Drafter, *, is_thorough: bool = False) -> 
     pairs that ours has not.
     """
     first, ask = Explanation.of_all(drafter, drafter.draft(graph)), graph.shared.get(Ask)
-    is_in_doubt = first.contradicts_a_strong_pair or _may_be_folded(first)
+    is_in_doubt = first.folded_images or first.contradicts_a_strong_pair
     plain = _Plain.of(first, ask) if ask and _is_torn(first.draft, drafter) else None
     best = first
     if (is_thorough or is_in_doubt) and not (plain and plain.explanation.size >= first.size):
@@ -39,15 +39,6 @@ def unfold(graph: ViewGraph, drafter: Drafter, *, is_thorough: bool = False) -> 
         best = _extended(best, ask)
     drafter.kept = best.draft
     return best.graph
-
-
-def _may_be_folded(first: Explanation) -> bool:
-    """Weak false pairs spoil tracks, and the points that this loses can look like a faint fold."""
-    if not first.folded_images or first.fold.score >= SUSPECT:
-        return bool(first.folded_images)
-    confirmed = first.graph.select(~(first.confirmation(first.graph) < CONFIRMED))
-    draft = first.drafter.draft(confirmed, first.draft.scenes)
-    return bool(Explanation.of_all(first.drafter, draft).folded_images)
 
 
 def _is_torn(draft: Draft, drafter: Drafter) -> bool:

@@ -50,7 +50,9 @@ class Registration:
         scenes: list[Scene] = []
         for scene in starts:
             if (scene.is_registered & ~self._is_mapped).any():
-                scenes = self._add(scenes, self._grow(scene, scene.is_registered, scene.is_registered))
+                # The deep pass's few matches would not survive thinning.
+                group = scene.is_registered if self._problem.is_lenient else ~self._is_mapped
+                scenes = self._add(scenes, self._grow(scene, group, scene.is_registered))
                 self._is_mapped = np.any([each.is_registered for each in scenes], axis=0)
         problem, settings, rows = self._problem, self._problem.settings, np.arange(len(self._is_mapped))
         is_left, links = ~self._is_mapped, np.r_[problem.pairs, np.c_[rows, problem.frames]]
