@@ -1,5 +1,6 @@
 """Small, large and unusual databases to time the interfaces on. They are made once, in --work."""
 
+import shutil
 import sqlite3
 import sys
 from contextlib import closing
@@ -37,6 +38,12 @@ class Inputs:
             render_scene(folder := path.with_suffix(""), num_images, step_degrees=step, seed=5)
             pycolmap.extract_features(path, folder, camera_mode=pycolmap.CameraMode.SINGLE)
         return path
+
+    def some_photos(self, scene, count):
+        (folder := self.work / f"photos-{count}-{scene.replace('/', '-')}").mkdir(exist_ok=True)
+        for path in sorted((self.scenes.root.parent / scene / "images").iterdir())[:count]:
+            shutil.copy(path, folder)
+        return str(folder)
 
     def matched(self, source, label, **options):
         cp.match(path := self.scenes.fresh_copy(source, label), progress=False, **options)

@@ -3,14 +3,18 @@
 Rows are printed worst first. The solvers need pygmtools.
 """
 
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import colmap_plugins as cp
+
 from inputs import Inputs, bare, floats
-from measuring import OURS, header, measure, row, script
+from measuring import OURS, header, measure, processor, row, script
 from scenes import Scenes, parser
 
 EVERY_HOOK = """
@@ -29,7 +33,26 @@ def verify_matches(matches): pass
 def pair_verified(geometry): len(geometry.inlier_matches)
 @cp.hookimpl
 def run_finished(summary): pass
+@cp.hookimpl
+def start_run(collection): len(collection.images)
+@cp.hookimpl
+def match_guided(geometry): pass
+@cp.hookimpl
+def batch_finished(outcomes): len(outcomes)
+@cp.hookimpl
+def extract_features(pixels): pixels()
+@cp.hookimpl
+def filter_graph(graph): return graph.select(graph.num_inliers >= 20, "it is weak")
+@cp.hookimpl
+def map_images(graph): len(graph)
+@cp.hookimpl
+def model_finished(model): model.num_points3D()
 """
+STOCK_RUN = """
+pycolmap.extract_features('{{}}.new', {0!r}, camera_mode=pycolmap.CameraMode.SINGLE)
+pycolmap.match_exhaustive('{{}}.new', dict(guided_matching={1}))
+pycolmap.incremental_mapping('{{}}.new', {0!r}, '{{}}.out')
+""".strip()
 
 
 # What a user would write in place of `image_graph`, and of the `graph` command.
@@ -79,7 +102,7 @@ def command(name, *flags):
 
 
 def call(function, arguments=""):
-    return [sys.executable, "-c", f"import colmap_plugins as cp; cp.{function}('{{}}', {arguments})"]
+    return python(f"cp.{function}('{{}}', {arguments})")
 
 
 def stock(function, arguments=""):
@@ -104,10 +127,9 @@ def sizes_and_kinds(inputs):
     )
     label = "`match`, 10 images of 4,000 float descriptors, beside `--matcher exact`"
     yield Case(label, inputs.synthetic(10, 4000, change=floats), match, [*match, "--matcher", "exact"])
-    (plugin := inputs.work / "every_hook.py").write_text(EVERY_HOOK)
-    label = "`match`, a Python plugin on each hook, 10 rendered photos"
-    yield Case(label, ten, [*match, "--plugin", plugin], exhaustive)
-    guided = stock("match_exhaustive", "dict(guided_matching=True)")
+    plugin, guided = every_hook(inputs), stock("match_exhaustive", "dict(guided_matching=True)")
+    label = "`match`, a plugin on each hook of matching, 10 rendered photos"
+    yield Case(label, ten, [*match, "--plugin", plugin, "--guided-matching"], guided)
     yield Case("`match --guided-matching`, 10 rendered photos", ten, [*match, "--guided-matching"], guided)
     many, sequential = (
         inputs.synthetic(1000, 500, step=0.36),
@@ -118,6 +140,67 @@ def sizes_and_kinds(inputs):
     mined = listed(inputs.pair_list("mined", inputs.matched(many, "mined")))
     label = "`match`, 1,000 images of 500 features, beside stock given the pairs that we chose"
     yield Case(label, many, match, stock("match_image_pairs", mined))
+
+
+def every_hook(inputs):
+    (path := inputs.work / "every_hook.py").write_text(EVERY_HOOK)
+    return path
+
+
+def python(statement):
+    return [sys.executable, "-c", f"import colmap_plugins as cp; {statement}"]
+
+
+def stages(inputs):
+    """From photos on. Each process also finds an empty folder {}.out, and no file {}.new."""
+    ten = inputs.rendered(10, 15)
+    photos, matched = str(ten.with_suffix("")), inputs.matched(ten, "stages")
+    large = inputs.some_photos("full-size/seneca", 2)
+    for label, folder in ("10 rendered photos", photos), ("2 photos of 10 megapixels", large):
+        peer = script(f"pycolmap.extract_features('{{}}.new', {folder!r})")
+        yield Case(f"`extract`, {label}", ten, [*OURS, "extract", folder, "{}.new"], peer)
+        ours = python(f"cp.extract_features('{{}}.new', {folder!r})")
+        yield Case(f"`cp.extract_features`, {label}", ten, ours, peer)
+    arguments = f"{photos!r}, '{{}}.out'"
+    peer = stock("incremental_mapping", arguments)
+    yield Case("`map`, 10 rendered photos", matched, command("map", "-o", "{}.out", "--images", photos), peer)
+    yield Case(
+        "`cp.incremental_mapping`, 10 rendered photos", matched, call("incremental_mapping", arguments), peer
+    )
+    run, peer = [*OURS, "run", photos, "{}.out", "--single-camera"], script(STOCK_RUN.format(photos, False))
+    yield Case("`run`, 10 rendered photos", ten, run, peer)
+    yield Case("`cp.run`, 10 rendered photos", ten, python(f"cp.run({arguments}, single_camera=True)"), peer)
+    flags = "--workspace_path", "{}.out", "--image_path", photos, "--single_camera", 1
+    yield Case(
+        "`automatic_reconstructor`, 10 rendered photos", ten, [*OURS, "automatic_reconstructor", *flags], peer
+    )
+    hooked = [*run, "--plugin", every_hook(inputs), "--guided-matching"]
+    yield Case(
+        "`run`, a plugin on all 14 hooks, 10 rendered photos",
+        ten,
+        hooked,
+        script(STOCK_RUN.format(photos, True)),
+    )
+
+
+def standins(inputs):
+    """The commands that pycolmap does the work of, beside a script that calls it."""
+    ten = inputs.rendered(10, 15)
+    photos, matched = str(ten.with_suffix("")), inputs.matched(ten, "standins")
+    model = cp.map_images(matched, inputs.work / "standins", overwrite=True, progress=False).models[0].path
+    read, to_map = f"pycolmap.Reconstruction({model!r})", ["--image_path", photos, "--output_path", "{}.out"]
+    paths = f"'{{}}', {photos!r}, '{{}}.out'"
+    for words, statement in (
+        (command("global_mapper", *to_map), f"pycolmap.global_mapping({paths})"),
+        (command("hierarchical_mapper", *to_map), f"pycolmap.hierarchical_mapping({paths})"),
+        (
+            command("point_triangulator", *to_map, "--input_path", model),
+            f"pycolmap.triangulate_points({read}, {paths})",
+        ),
+        (command("view_graph_calibrator"), "pycolmap.calibrate_view_graph('{}')"),
+        ([*OURS, "model_analyzer", "--path", model], f"print({read}.summary())"),
+    ):
+        yield Case(f"`{words[len(OURS)]}`, 10 rendered photos", matched, words, script(statement))
 
 
 def listed(path):
@@ -182,6 +265,10 @@ def beside_peers(scenes, cases):
 
     def run(database, words):
         copy = str(scenes.fresh_copy(database))
+        for path in Path(copy).parent.glob(f"{Path(copy).name}.new*"):
+            path.unlink()
+        shutil.rmtree(f"{copy}.out", ignore_errors=True)
+        Path(f"{copy}.out").mkdir()
         return measure(*(str(word).replace("{}", copy) for word in words), stderr=subprocess.DEVNULL).seconds
 
     rows, long_runs = [], {}
@@ -211,13 +298,16 @@ def other_commands(scenes):
 
 
 def main():
-    with_peers = {part.__name__: part for part in (sizes_and_kinds, drop_ins, graphs, solvers)}
+    with_peers = {
+        part.__name__: part for part in (sizes_and_kinds, stages, drop_ins, standins, graphs, solvers)
+    }
     tables = {"other_commands": other_commands}
     parts = [*with_peers, *tables]
     arguments = parser(__doc__)
     arguments.add_argument("--only", nargs="+", choices=parts, default=parts)
     options = arguments.parse_args()
-    scenes = Scenes(options)
+    scenes, os.environ["COLMAP_PLUGINS_COLMAP"] = Scenes(options), "pycolmap"
+    print(processor())
     if chosen := [with_peers[name] for name in options.only if name in with_peers]:
         beside_peers(scenes, (case for part in chosen for case in part(Inputs(scenes))))
     for table in (tables[name] for name in options.only if name in tables):

@@ -9,10 +9,16 @@ import sys
 import click
 
 from colmap_plugins.cli import analysis, stages
-from colmap_plugins.cli.colmap.commands import ColmapGroup
+from colmap_plugins.cli.colmap.commands import ColmapGroup, versions
 from colmap_plugins.cli.colmap.shim import shim
 from colmap_plugins.errors import ColmapPluginsError
 from colmap_plugins.machine import interrupt_on_signals
+
+
+def _print_versions(ctx: click.Context, _: click.Parameter, is_given: bool) -> None:
+    if is_given:
+        click.echo(versions())
+        ctx.exit()
 
 
 @click.group(
@@ -33,7 +39,9 @@ from colmap_plugins.machine import interrupt_on_signals
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-@click.version_option(package_name="colmap-plugins")
+@click.option(
+    "-v", "--version", is_flag=True, expose_value=False, callback=_print_versions, help="Show the versions."
+)
 def cli() -> None:
     """From photos to a COLMAP model, fast."""
 

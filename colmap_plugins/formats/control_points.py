@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from colmap_plugins.errors import InputError
-from colmap_plugins.formats.lists import BadLine, ImageNames, ListFile, readings
+from colmap_plugins.formats.lists import BadLine, ImageNames, ListFile, as_numbers, readings
 from colmap_plugins.formats.names import printable
 
 _NUM_NUMBERS = 5
@@ -78,11 +78,7 @@ def _system(line: str) -> str | None:
 
 def _numbers_and_rest(line: str) -> tuple[tuple[float, ...], list[str]] | None:
     for fields in (*readings(line), line.split()):
-        try:
-            values = tuple(float(field.replace(",", ".")) for field in fields[:_NUM_NUMBERS])
-        except ValueError:
-            continue
-        if len(fields) > _NUM_NUMBERS:
+        if len(fields) > _NUM_NUMBERS and (values := as_numbers(fields[:_NUM_NUMBERS])):
             return values, fields[_NUM_NUMBERS:]
     return None
 
@@ -92,8 +88,6 @@ def _parse_mark(line: str, known: ImageNames) -> tuple[tuple[float, ...], int, s
     if not (parsed := _numbers_and_rest(line)):
         raise BadLine("it is not x, y, z, a column, a row and a photo")
     values, rest = parsed
-    if not np.isfinite(values).all():
-        raise BadLine("a coordinate is missing, and a control point needs all three")
     words = " ".join(rest).split()
     for length in range(len(words), 0, -1):  # a name may hold spaces
         if (row := known.find(" ".join(words[:length]))) is not None:

@@ -190,6 +190,36 @@ def read_image_list(
     return [names[row] for row in dict.fromkeys(rows)]
 
 
+def read_locations(path: str | os.PathLike, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Lines of a name and three numbers, in order. A name that is not among `names` stays as it is."""
+    file, known, places = ListFile(path), ImageNames({name: row for row, name in enumerate(names)}), {}
+    for number, line in ((number, line) for number, line in file if line):
+        try:
+            name, place = _parse_location(line)
+            places[name if (row := known.find(name)) is None else names[row]] = place
+        except BadLine as problem:
+            file.skip(number, problem)
+    file.report(is_any_usable=bool(places))
+    return places
+
+
+def _parse_location(line: str) -> tuple[str, np.ndarray]:
+    for fields in *readings(line), line.split():
+        for at in range(1, len(fields) - 2):  # a name may hold spaces
+            if numbers := as_numbers(fields[at : at + 3]):
+                return " ".join(fields[:at]), np.array(numbers)
+    raise BadLine(f"{_excerpt(line)} is not a name and three numbers")
+
+
+def as_numbers(fields: Iterable[str]) -> tuple[float, ...]:
+    """With decimal points or commas. Empty unless all are finite numbers."""
+    try:
+        numbers = tuple(float(field.replace(",", ".")) for field in fields)
+    except ValueError:
+        return ()
+    return numbers if np.isfinite(numbers).all() else ()
+
+
 def pairs_from_names(pairs: Iterable, images: Mapping[int, Image]) -> np.ndarray:
     """(K, 2) image ids of pairs of names, all of which must exist."""
     ids, image_ids = ImageNames.of(images).ids, array("q")

@@ -21,6 +21,7 @@ _TO_START_AGAIN = 5000  # all of any photo that thinning could have starved
 #: Tried in turn on each seed, and then on all pairs.
 _STARTS = Start(1.0, 1.0, False), Start(1.0, 0.5, True), Start(0.5, 0.125, True)
 _LAST_STARTS = Start(1.0, 0.5, True), Start(0.5, 0.125, True), Start(0.25, 0.125, True)
+_NUM_PROBES = 2  # seeds; if so many have no pair that meets a rule, the steps are too short for it
 _MAX_STARTS = 4  # that are grown; a group that none of them spreads through holds no model
 _SEED_FRAMES = 8  # enough to fix the lens, and for a bent model to fit worse than a straight one
 _MIN_CONFINED = 3  # frames; a start that gets further is not what holds a model back
@@ -133,8 +134,12 @@ class Registration:
         done = set[int]()  # seeds that have started well, which a laxer rule would only repeat
         unsound = set[int]()
         for rule, seeds in zip(_STARTS, itertools.tee(found, len(_STARTS)), strict=True):
+            has_pair = rule is _STARTS[-1]
             for number, seed in (each for each in enumerate(seeds) if each[0] not in done):
+                if number >= _NUM_PROBES and not has_pair:
+                    break
                 scene = self._run("start", initial, seed.tracks, seed.pairs, rule, _SEED_FRAMES)
+                has_pair |= scene.size > 0
                 cameras = {scene.images[row].camera for row in np.flatnonzero(scene.is_registered)}
                 merit = min(scene.size, full_size), self._support(scene, seed.tracks, may_split=True)
                 is_sound = merit[1] >= _MIN_SEED_SUPPORT and not problem.has_diverged(scene).any()

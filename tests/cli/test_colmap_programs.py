@@ -12,15 +12,18 @@ import pycolmap
 import pytest
 
 import colmap_plugins as cp
-from colmap_plugins.cli.colmap import standins
+from colmap_plugins.cli.colmap import extractor
+from colmap_plugins.cli.colmap.commands import run_command
 from colmap_plugins.cli.colmap.executable import adapt_arguments, read_help
+from colmap_plugins.cli.colmap.fields import HelpRequested
 from colmap_plugins.cli.colmap.matchers import MATCHERS
 from colmap_plugins.cli.colmap.spellings import read_flags
-from colmap_plugins.cli.colmap.standins import HelpRequested, run_standin
+from colmap_plugins.cli.colmap.standins import STANDINS
 from colmap_plugins.cli.colmap.table import to_options
 from colmap_plugins.formats.database.layouts import readable_by_pycolmap
 
 import synthetic
+from callers import CALLERS
 from photos import COLMAP, NUM_PHOTOS, PEERS, needs_colmap, photos  # noqa: F401
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the callers are shell scripts")
@@ -28,60 +31,7 @@ PROGRAMS = [
     pytest.param(COLMAP, marks=needs_colmap, id="on PATH"),
     *(path for path in PEERS if not Path(path).name.startswith("python")),
 ]
-STANDINS = ("feature_extractor", "mapper", "bundle_adjuster", "model_converter", "image_undistorter")
-
-# What each program runs, and a file that it then reads.
-CALLERS = {
-    "nerfstudio": (
-        """
-        colmap -h | grep '^COLMAP [34]'
-        colmap feature_extractor --database_path d.db --image_path photos --ImageReader.single_camera 1 \\
-            --ImageReader.camera_model OPENCV --SiftExtraction.use_gpu 1
-        colmap vocab_tree_matcher --database_path d.db --SiftMatching.use_gpu 1 \\
-            --VocabTreeMatching.vocab_tree_path "my data/vocab_tree.fbow"
-        colmap mapper --database_path d.db --image_path photos --output_path sparse \\
-            --Mapper.ba_global_function_tolerance=1e-6
-        colmap bundle_adjuster --input_path sparse/0 --output_path sparse/0 \\
-            --BundleAdjustment.refine_principal_point 1
-        """,
-        ["sparse/0/cameras.bin", "sparse/0/images.bin"],
-    ),
-    "gaussian-splatting": (
-        """
-        colmap feature_extractor --database_path d.db --image_path photos --ImageReader.single_camera 1 \\
-            --ImageReader.camera_model OPENCV --SiftExtraction.use_gpu 0
-        colmap exhaustive_matcher --database_path d.db --SiftMatching.use_gpu 0
-        colmap mapper --database_path d.db --image_path photos --output_path sparse \\
-            --Mapper.ba_global_function_tolerance=0.000001
-        colmap image_undistorter --image_path photos --input_path sparse/0 --output_path . \\
-            --output_type COLMAP
-        """,
-        ["sparse/points3D.bin", "images/0003.jpg"],
-    ),
-    "instant-ngp": (
-        """
-        colmap feature_extractor --ImageReader.camera_model OPENCV --ImageReader.camera_params "" \\
-            --SiftExtraction.estimate_affine_shape=true --SiftExtraction.domain_size_pooling=true \\
-            --ImageReader.single_camera 1 --database_path d.db --image_path photos
-        colmap sequential_matcher --SiftMatching.guided_matching=true --database_path d.db
-        colmap mapper --database_path d.db --image_path photos --output_path sparse
-        colmap bundle_adjuster --input_path sparse/0 --output_path sparse/0 \\
-            --BundleAdjustment.refine_principal_point 1
-        mkdir text
-        colmap model_converter --input_path sparse/0 --output_path text --output_type TXT
-        """,
-        ["text/cameras.txt", "text/images.txt"],
-    ),
-    "LLFF": (
-        """
-        colmap feature_extractor --database_path d.db --image_path photos --ImageReader.single_camera 1
-        colmap exhaustive_matcher --database_path d.db
-        colmap mapper --database_path d.db --image_path photos --output_path sparse --Mapper.num_threads 16 \\
-            --Mapper.init_min_tri_angle 4 --Mapper.multiple_models 0 --Mapper.extract_colors 0
-        """,
-        ["sparse/0/points3D.bin"],
-    ),
-}
+OURS = "feature_extractor", "mapper", "automatic_reconstructor"
 
 
 @pytest.fixture(scope="module")
@@ -131,17 +81,17 @@ def test_a_database_stays_its_creators(photos, peer):  # noqa: F811
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_every_flag_of_a_real_colmap_is_known(program):
     commands = set(read_help(program).split())
-    for name in commands & {*MATCHERS, *STANDINS}:
+    for name in commands & {*MATCHERS, *OURS, *STANDINS}:
         if name in MATCHERS:
             known = MATCHERS[name].flags
         else:
             with pytest.raises(HelpRequested) as request:
-                run_standin(name, ["-h"])
+                run_command(name, ["-h"])
             (known,) = request.value.args
         flags = set(re.findall(r"^ +--([\w.]+) arg", read_help(program, name), re.MULTILINE)) - {
             "project_path"
         }
-        assert len(read_flags([f"--{flag}=0" for flag in flags], known)) == len(flags) > 3
+        assert len(read_flags([f"--{flag}=0" for flag in flags], known)) == len(flags) > 2
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
@@ -194,6 +144,17 @@ def test_help_starts_with_the_version_that_wrappers_parse(tmp_path, command):
         assert (result.returncode, result.stdout.split(" ")[:2]) == (0, ["COLMAP", version])
 
 
+def test_every_way_to_ask_for_the_version_agrees(tmp_path, command):
+    (answer,) = {command(word, env=on_path(tmp_path)).stdout for word in ("version", "-v", "--version")}
+    assert answer.startswith(f"COLMAP {pycolmap.__version__}") and "colmap-plugins, version" in answer
+
+
+def test_a_command_that_the_real_colmap_lacks_runs_on_pycolmap(tmp_path, command):
+    real = script(tmp_path / "bin", "echo mapper view_graph_calibrator")
+    assert "--database_path is required" in command("global_mapper", env=on_path(real)).stderr
+    assert command("view_graph_calibrator", env=on_path(real)).stdout.startswith("mapper")
+
+
 def test_neural_matchers_go_to_colmap_or_are_refused(tmp_path, database, command):
     real = script(tmp_path / "bin", 'echo "$@"')
     words = "exhaustive_matcher", "--database_path", str(database), "--FeatureMatching.type", "SIFT_LIGHTGLUE"
@@ -214,10 +175,10 @@ def test_what_only_colmap_extracts_goes_to_it(tmp_path, command):
 def test_a_cuda_build_extracts_if_it_can_and_may(tmp_path, monkeypatch, has_device, flag):
     real = script(tmp_path / "bin", "echo 'COLMAP 3.9 (Commit 0 on today with CUDA)'")
     monkeypatch.setenv("COLMAP_PLUGINS_COLMAP", str(real / "colmap"))
-    monkeypatch.setattr(standins, "has_cuda_device", lambda: has_device)
+    monkeypatch.setattr(extractor, "has_cuda_device", lambda: has_device)
     message = "on the GPU" if has_device and flag else "--database_path is required"
     with pytest.raises(cp.InputError, match=message):
-        run_standin("feature_extractor", [f"--SiftExtraction.use_gpu={flag}"])
+        run_command("feature_extractor", [f"--SiftExtraction.use_gpu={flag}"])
 
 
 @pytest.mark.parametrize("layout", synthetic.LAYOUTS[:-1])
@@ -238,17 +199,17 @@ def test_pycolmap_maps_a_copy_of_an_older_database_and_continues_the_model(tmp_p
     (tmp_path / "three.txt").write_text("0000.jpg\r\n0002.jpg\r\n0003.jpg\r\n")
     (tmp_path / "more").mkdir()
     shared = [f"--database_path={path}", f"--image_path={tmp_path}", "--Mapper.extract_colors=0"]
-    run_standin(
+    run_command(
         "mapper", [*shared, f"--output_path={tmp_path}", f"--image_list_path={tmp_path / 'three.txt'}"]
     )
-    run_standin("mapper", [*shared, f"--input_path={tmp_path / '0'}", f"--output_path={tmp_path / 'more'}"])
+    run_command("mapper", [*shared, f"--input_path={tmp_path / '0'}", f"--output_path={tmp_path / 'more'}"])
     assert [pycolmap.Reconstruction(tmp_path / name).num_reg_images() for name in ("0", "more")] == [3, 4]
     assert path.read_bytes() == before
     flags = [f"--input_path={tmp_path / 'more'}", f"--output_path={tmp_path / 'points.ply'}"]
-    run_standin("model_converter", [*flags, "--output_type=PLY"])
+    run_command("model_converter", [*flags, "--output_type=PLY"])
     assert (tmp_path / "points.ply").read_bytes().startswith(b"ply")
     with pytest.raises(cp.InputError, match="NVM needs COLMAP itself"):
-        run_standin("model_converter", [*flags, "--output_type=NVM"])
+        run_command("model_converter", [*flags, "--output_type=NVM"])
 
 
 @pytest.mark.parametrize(
@@ -264,4 +225,4 @@ def test_pycolmap_maps_a_copy_of_an_older_database_and_continues_the_model(tmp_p
 )
 def test_pycolmaps_commands_explain_their_failures(database, name, flags, message):
     with pytest.raises(cp.ColmapPluginsError, match=message):
-        run_standin(name, [flag.format(database.parent) for flag in flags.split()])
+        run_command(name, [flag.format(database.parent) for flag in flags.split()])

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import colmap_plugins as cp
+from colmap_plugins.cli.colmap.commands import run_command
 from colmap_plugins.cli.colmap.executable import adapt_arguments
-from colmap_plugins.cli.colmap.standins import run_standin
 from colmap_plugins.extraction import plugin, sift
 from colmap_plugins.extraction.sift import extract_sift
 from colmap_plugins.formats.database import Database
@@ -92,7 +92,7 @@ def test_features_cameras_and_priors_are_pycolmaps(varied, tmp_path, mode, size,
 def test_the_command_and_the_function_write_the_same(varied, tmp_path):
     flags = ["--ImageReader.single_camera_per_folder=1", "--SiftExtraction.max_image_size=100"]
     flags += ["--descriptor_normalization=l2", f"--ImageReader.mask_path={varied / 'masks'}"]
-    run_standin(
+    run_command(
         "feature_extractor",
         [f"--database_path={tmp_path / 'a.db'}", f"--image_path={varied / 'photos'}", *flags],
     )
@@ -124,7 +124,7 @@ def test_photos_join_a_database_in_its_own_layout(varied, tmp_path, layout):
 def test_the_colmap_on_path_matches_what_we_extract(varied, tmp_path, monkeypatch):
     monkeypatch.setenv("COLMAP_PLUGINS_COLMAP", COLMAP)
     path = f"--database_path={tmp_path / 'd.db'}"
-    run_standin(
+    run_command(
         "feature_extractor", [path, f"--image_path={varied / 'photos'}", "--SiftExtraction.use_gpu=0"]
     )
     words = adapt_arguments(COLMAP, "exhaustive_matcher", [path, "--SiftMatching.use_gpu=0"])
@@ -179,7 +179,7 @@ def test_faint_photos_make_a_model_only_with_a_lower_threshold(photos, tmp_path)
 def test_an_image_list_is_read_as_any_list(varied, tmp_path, encoding):
     (tmp_path / "list.txt").write_text("a\\0.jpg\r\n\r\nB/3.JPG\r\n", encoding=encoding)
     paths = {"database": tmp_path / "d.db", "image": varied / "photos", "image_list": tmp_path / "list.txt"}
-    run_standin("feature_extractor", [f"--{name}_path={path}" for name, path in paths.items()])
+    run_command("feature_extractor", [f"--{name}_path={path}" for name, path in paths.items()])
     assert query(tmp_path / "d.db", "SELECT name FROM images") == [("a/0.jpg",), ("b/3.jpg",)]
 
 
@@ -196,4 +196,4 @@ def test_an_image_list_is_read_as_any_list(varied, tmp_path, encoding):
 def test_an_absurd_number_is_an_error(varied, tmp_path, flag):
     with pytest.raises(cp.InputError):
         paths = [f"--database_path={tmp_path / 'd.db'}", f"--image_path={varied / 'photos/b'}"]
-        run_standin("feature_extractor", [*paths, flag])
+        run_command("feature_extractor", [*paths, flag])

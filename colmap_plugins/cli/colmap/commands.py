@@ -2,12 +2,13 @@
 
 import difflib
 import importlib.metadata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import click
 
-from colmap_plugins.cli.colmap.executable import find_colmap, hand_over, read_help
+from colmap_plugins.cli.colmap.executable import find_colmap, hand_over, has_command, read_help
 from colmap_plugins.cli.colmap.matchers import MATCHERS, run_matcher
 from colmap_plugins.cli.colmap.spellings import RENAMED, read_flags
 from colmap_plugins.cli.colmap.table import NeedsColmap
@@ -16,8 +17,19 @@ from colmap_plugins.cli.stages import print_result
 from colmap_plugins.errors import InputError
 from colmap_plugins.options import did_you_mean
 
-_OURS = {"feature_extractor": "Extract SIFT features.", "mapper": "Build models."}
-_STANDINS = (*_OURS, "bundle_adjuster", "model_converter", "image_undistorter")
+#: By command, its module and what it does. Each is a function there, and imports what only it needs.
+_OURS = {
+    "feature_extractor": ("extractor", "Extract SIFT features."),
+    "mapper": ("mapper", "Build models."),
+    "automatic_reconstructor": ("automatic", "Extract, match and map."),
+}
+_SINCE_3_12 = "global_mapper", "view_graph_calibrator", "rig_configurator"  # which a real COLMAP may lack
+_NEEDS = {
+    "patch_match_stereo": "the COLMAP program, built with CUDA, and an NVIDIA GPU",
+    "gui": "the COLMAP program, built with Qt, and a display",
+    "delaunay_mesher": "the COLMAP program, built with CGAL",
+    "advancing_front_mesher": "the COLMAP program, built with CGAL",
+}
 _colmap_flags = click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[COLMAP'S FLAGS]")
 
 
@@ -29,6 +41,8 @@ class ColmapGroup(click.Group):
             return _matcher_command(cmd_name)
         if cmd_name == "help":
             return click.Command(cmd_name, callback=lambda: click.echo(ctx.get_help()))
+        if cmd_name == "version":
+            return click.Command(cmd_name, callback=lambda: click.echo(versions()))
         if cmd_name in self.commands or difflib.get_close_matches(cmd_name, self.commands, cutoff=0.75):
             return self.commands.get(cmd_name)
         return _ForwardedCommand(cmd_name)
@@ -38,9 +52,14 @@ class ColmapGroup(click.Group):
         super().format_help(ctx, formatter)
         with formatter.section("COLMAP's commands"):
             rows = [(name, matcher.description) for name, matcher in MATCHERS.items()]
-            standins = ", ".join(name for name in _STANDINS if name not in _OURS)
-            others = f"Runs on the colmap on PATH. Without one, {standins} run on pycolmap."
-            formatter.write_dl([*rows, *_OURS.items(), ("any other", others)])
+            rows += [(name, description) for name, (_, description) in _OURS.items()]
+            others = "Runs on the colmap on PATH. Without one, the common sparse commands run on pycolmap."
+            formatter.write_dl([*rows, ("any other", others)])
+
+
+def versions() -> str:
+    """COLMAP's first, since that is what a script that takes us for it looks for."""
+    return f"{_version_banner()}\ncolmap-plugins, version {importlib.metadata.version('colmap-plugins')}"
 
 
 def _version_banner() -> str:
@@ -90,20 +109,39 @@ class _ForwardedCommand(click.Command):
     def invoke(self, ctx: click.Context) -> None:
         name = str(self.name)
         colmap = find_colmap()
-        if colmap and name not in _OURS:
+        if colmap and name not in _OURS and (name not in _SINCE_3_12 or has_command(colmap, name)):
             hand_over(colmap, name, ctx.args)
-        if name not in _STANDINS:
-            advice = did_you_mean(name, [*MATCHERS, *_STANDINS])
-            raise InputError(f"{name!r} is not a command of colmap-plugins, and no colmap is on PATH{advice}")
-        from colmap_plugins.cli.colmap.standins import HelpRequested, run_standin
+        from colmap_plugins.cli.colmap.fields import HelpRequested
 
         try:
-            run_standin(name, ctx.args)
+            run_command(name, ctx.args)
         except NeedsColmap as error:
+            if not colmap:
+                raise InputError(f"{error}, and none is on PATH") from error
             click.echo(f"{error}: handing over to {colmap}.", err=True)
-            hand_over(str(colmap), name, ctx.args)
+            hand_over(colmap, name, ctx.args)
         except HelpRequested as request:
             click.echo(f"{_version_banner()}\n\n{_list_flags(request.args[0])}".replace("\b\n", ""))
+
+
+def run_command(name: str, arguments: Sequence[str]) -> None:
+    """One of COLMAP's other than a matcher, without its program."""
+    if name in _OURS:
+        command = getattr(importlib.import_module(f"{__package__}.{_OURS[name][0]}"), name)
+    else:
+        from colmap_plugins.cli.colmap.standins import STANDINS, run_standin
+
+        if name not in STANDINS:
+            advice = "" if name in _NEEDS else did_you_mean(name, [*MATCHERS, *_OURS, *STANDINS])
+            needs = _NEEDS.get(name, "the COLMAP program, if it is one of that program's commands")
+            raise InputError(f"{name!r} needs {needs}, and no colmap is on PATH{advice}")
+        command = partial(run_standin, name)
+    try:
+        command(arguments)
+    except InputError:
+        raise
+    except (ValueError, RuntimeError, IndexError) as error:  # pycolmap's failed checks
+        raise InputError(f"{name}: {error}") from error
 
 
 def _list_flags(flags: Iterable[str]) -> str:

@@ -1,12 +1,13 @@
 """Handing a command to the real COLMAP, without ever coming back to ourselves."""
 
+import itertools
 import logging
 import os
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -57,6 +58,17 @@ def create_with(colmap: str, database: Path) -> None:
     words = [colmap, "database_creator", "--database_path", os.fspath(database)]
     if (done := _run(words)).returncode or not database.exists():
         raise InputError(f"{colmap} could not create a database: {done.stdout.strip()}")
+
+
+def suit_installed_colmap(models: Iterable[Path]) -> None:
+    """Before 3.12 COLMAP changes a model without rigs and frames, whose stale poses newer ones would read."""
+    if (colmap := find_colmap()) and not has_command(colmap, "rig_configurator"):
+        for model, name in itertools.product(models, ("rigs.bin", "frames.bin")):
+            (model / name).unlink()
+
+
+def has_command(colmap: str, command: str) -> bool:
+    return command in read_help(colmap).split()
 
 
 def _run(words: list[str]) -> subprocess.CompletedProcess:

@@ -3,17 +3,24 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pycolmap
 
+from colmap_plugins.cli.colmap.executable import create_with, find_colmap, read_help
+from colmap_plugins.cli.colmap.fields import apply_or_hand_over, fields_of, folder_named, listed_images
 from colmap_plugins.cli.colmap.matchers import with_environment
+from colmap_plugins.cli.colmap.spellings import Setting, require
+from colmap_plugins.cli.colmap.table import NeedsColmap
 from colmap_plugins.errors import InputError
+from colmap_plugins.extraction.settings import unimplemented
 from colmap_plugins.formats.database.layouts import create_database
 from colmap_plugins.formats.database.photos import PhotoTables
 from colmap_plugins.formats.names import printable
 from colmap_plugins.formats.photos import describe_left_out, find_photos
+from colmap_plugins.machine import has_cuda_device
 from colmap_plugins.options import ExtractOptions
 from colmap_plugins.pipeline.extracting import Extraction, Task, check_options
 from colmap_plugins.pipeline.pipeline import Pipeline
@@ -27,6 +34,48 @@ _CAMERA_MODES = {
     pycolmap.CameraMode.PER_FOLDER: "single_camera_per_folder",
     pycolmap.CameraMode.PER_IMAGE: "single_camera_per_image",
 }
+_SINGLE_CAMERA_FLAGS = {
+    "ImageReader.single_camera": pycolmap.CameraMode.SINGLE,
+    "ImageReader.single_camera_per_folder": pycolmap.CameraMode.PER_FOLDER,
+    "ImageReader.single_camera_per_image": pycolmap.CameraMode.PER_IMAGE,
+}
+
+
+def feature_extractor(arguments: Sequence[str]) -> None:
+    reader, extraction = pycolmap.ImageReaderOptions(), pycolmap.FeatureExtractionOptions(use_gpu=True)
+    fields = fields_of(
+        ("ImageReader.", reader), ("FeatureExtraction.", extraction), ("SiftExtraction.", extraction.sift)
+    )
+    fields["descriptor_normalization"] = fields.pop("SiftExtraction.normalization")
+    others = ("database_path", "image_path", "image_list_path", "camera_mode", *_SINGLE_CAMERA_FLAGS)
+    settings, colmap = apply_or_hand_over(arguments, fields, others), find_colmap()
+    if colmap and (reason := unimplemented(extraction)):
+        raise NeedsColmap(f"Only COLMAP's extractor has {reason}")
+    own = to_arguments(_camera_mode(settings), reader, extraction, {})
+    if colmap and own.get("extractor") == "colmap":
+        raise NeedsColmap("The flags ask for COLMAP's extractor")
+    is_free = extraction.use_gpu and own.get("extractor", "auto") == "auto"
+    if colmap and is_free and has_cuda_device() and "with CUDA" in read_help(colmap):
+        raise NeedsColmap("COLMAP can extract on the GPU")
+    database, images = Path(require(settings, "database_path")), folder_named(settings, "image_path")
+    choose = partial(listed_images, settings, "image_list_path", owner=str(images), folder=images)
+    summary = add_photos(database, images, choose, own, partial(create_with, colmap) if colmap else None)
+    num_old = summary.num_images - summary.num_extracted
+    logger.info("Extracted %d photos; %d were in %s already.", summary.num_extracted, num_old, database)
+
+
+def _camera_mode(settings: dict[str, Setting]) -> Any:
+    number = settings["camera_mode"].read_as(int) if "camera_mode" in settings else -1
+    if number >= len(pycolmap.CameraMode.__members__):
+        raise InputError(f"--camera_mode must be from 0 to 3, not {number}")
+    if number >= 0:
+        return pycolmap.CameraMode(number)
+    modes = (
+        mode
+        for flag, mode in _SINGLE_CAMERA_FLAGS.items()
+        if flag in settings and settings[flag].read_as(bool)
+    )
+    return next(modes, pycolmap.CameraMode.AUTO)
 
 
 def extract_features(

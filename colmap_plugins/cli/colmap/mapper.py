@@ -2,14 +2,26 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pycolmap
 
+from colmap_plugins.cli.colmap.executable import suit_installed_colmap
+from colmap_plugins.cli.colmap.fields import (
+    MAPPER_LISTS,
+    REMOVED_MAPPER_FLAGS,
+    apply_or_hand_over,
+    folder_named,
+    listed_ids,
+    listed_images,
+    mapper_fields,
+)
 from colmap_plugins.cli.colmap.matchers import with_environment
+from colmap_plugins.cli.colmap.spellings import require
 from colmap_plugins.errors import InputError
+from colmap_plugins.formats.database import Database
 from colmap_plugins.formats.database.layouts import readable_by_pycolmap
 from colmap_plugins.formats.models import read_model, replace_models
 from colmap_plugins.formats.sparse import SparseFolder
@@ -23,6 +35,30 @@ from colmap_plugins.verdicts import count
 
 logger = logging.getLogger(__name__)
 PathArgument = os.PathLike | str | bytes
+
+
+def mapper(arguments: Sequence[str]) -> None:
+    options, fields = mapper_fields()
+    paths = ("database_path", "image_path", "input_path", "output_path")
+    settings = apply_or_hand_over(arguments, fields, (*paths, *MAPPER_LISTS), REMOVED_MAPPER_FLAGS)
+    options.constant_rigs, options.constant_cameras = (
+        listed_ids(settings, flag) for flag in MAPPER_LISTS[1:]
+    )
+    images, output = folder_named(settings, "image_path"), folder_named(settings, "output_path")
+    with Database(require(settings, "database_path")) as opened:
+        names = [image.file_name for image in opened.images.values()]
+    listed = listed_images(settings, MAPPER_LISTS[0], names, "the database")
+    if "default_random_seed" in settings and options.random_seed < 0:
+        options.random_seed = settings["default_random_seed"].read_as(int)
+    given = options.todict() | {"image_names": [*map(os.fsencode, listed)]}
+    has_start = "input_path" in settings and settings["input_path"].text
+    start = folder_named(settings, "input_path") if has_start else ""
+    models = incremental_mapping(opened.path, images, output, given, start)
+    # COLMAP writes a continued model into the output itself.
+    folders = [output] if start and models else [output / str(number) for number in models]
+    suit_installed_colmap(folders)
+    if not models:
+        raise InputError("the mapper made no model; `colmap-plugins report` shows how the images are linked")
 
 
 def incremental_mapping(

@@ -33,6 +33,7 @@ RENAMED = {
         "min_num_inliers max_error confidence max_num_trials min_inlier_ratio multiple_models "
         "compute_relative_pose",
     ),
+    "robust_alignment_max_error": "alignment_max_error",
     "image_list_path": "Mapper.image_list_path",
     "Mapper.ba_global_images_ratio": "Mapper.ba_global_frames_ratio",
     "Mapper.ba_global_images_freq": "Mapper.ba_global_frames_freq",
