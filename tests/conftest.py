@@ -10,11 +10,6 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
-def pytest_collection_modifyitems(items):
-    """The longest test starts at once, while the other processes would only wait for the same kernels."""
-    items.sort(key=lambda item: "never_make_a_kernel_leave_its_arrays" not in item.name)
-
-
 @pytest.fixture
 def database(tmp_path):
     """Six overlapping views, not yet matched."""

@@ -222,6 +222,7 @@ def test_guided_matching_adds_inliers_and_keeps_the_raw_matches(tmp_path):
     assert before < after and len(after & truth) > max(0.97 * len(after), 1.3 * len(before))
 
 
+@pytest.mark.recompiles
 def test_the_kernels_give_the_same_matches_without_vector_extensions(tmp_path):
     script = "from test_matching import *; print(sorted(as_set(cascade(*noisy_copies(900, 700)))))"
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}

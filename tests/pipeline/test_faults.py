@@ -170,6 +170,7 @@ def test_imported_matches_out_of_range_are_named_and_left(database, caplog):
     assert "feature 99999 of 0001.jpg" in caplog.text
 
 
+@pytest.mark.recompiles
 def test_damaged_databases_never_make_a_kernel_leave_its_arrays(tmp_path):
     """In a process of its own, since bounds checking is chosen when Numba loads."""
     environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0", "NUMBA_CACHE_DIR": str(tmp_path)}
@@ -181,10 +182,10 @@ def test_damaged_databases_never_make_a_kernel_leave_its_arrays(tmp_path):
         "-n0",
         "-p",
         "no:cacheprovider",
-        Path(__file__).parent.with_name("damage.py"),
+        Path(__file__).with_name("test_damage.py"),
     ]
     result = subprocess.run(words, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0 and "4 passed" in result.stdout, result.stdout[-4000:]
+    assert result.returncode == 0 and "3 passed" in result.stdout, result.stdout[-4000:]
 
 
 def test_the_cache_keeps_its_limit_and_the_order_loads_each_image_few_times(tmp_path):

@@ -103,6 +103,16 @@ def test_a_truncated_clip_gives_what_it_has_and_says_so(name, options, tmp_path)
     assert 20 < len(list((clip := Clip(path, 2)).frames())) < 90 and "truncated" in clip.damage
 
 
+def test_a_variable_frame_rate_neither_repeats_nor_loses_a_frame(tmp_path):
+    with av.open(path := tmp_path / "clip.mp4", "w") as container:
+        stream = container.add_stream("libx264", 1000, width=320, height=240)
+        for time, picture in zip([0, 8, 16, 900, 933, 4000], pan(range(0, 120, 20)), strict=True):
+            (frame := av.VideoFrame.from_ndarray(picture.copy(), "gray")).pts = time
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    assert len(list((clip := Clip(path, 1)).frames())) == 6 and not clip.damage
+
+
 def sound_only(path):
     with av.open(path, "w") as container:
         stream = container.add_stream("aac", 8000)

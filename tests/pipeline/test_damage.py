@@ -1,4 +1,4 @@
-"""Property-based tests on damaged databases. test_faults.py runs them with Numba's bounds checking on."""
+"""Property-based tests on damaged databases. test_faults.py also runs them with bounds checking on."""
 
 import tempfile
 from contextlib import suppress
@@ -14,6 +14,7 @@ from colmap_plugins.formats.database import Database
 
 import synthetic
 
+EFFORT = 5 if numba.config.BOUNDSCHECK else 1
 COLUMNS = {
     "keypoints": ["rows", "cols", "data"],
     "descriptors": ["rows", "cols", "data", "type"],
@@ -50,11 +51,7 @@ def run_and_check(views, options, statements=(), calibrated=False):
                 assert all(m is None or np.isfinite(m).all() for m in (geometry.F, geometry.E, geometry.H))
 
 
-def test_bounds_are_checked():
-    assert numba.config.BOUNDSCHECK
-
-
-@settings(max_examples=200)
+@settings(max_examples=40 * EFFORT)
 @given(st.lists(st.tuples(places, values, st.integers(1, 3)), min_size=1, max_size=3), runs, st.booleans())
 def test_damaged_rows(damages, options, calibrated):
     views = synthetic.orbit(4, 150, clutter=10)
@@ -69,7 +66,7 @@ def test_damaged_rows(damages, options, calibrated):
     run_and_check(views, options, statements, calibrated)
 
 
-@settings(max_examples=150)
+@settings(max_examples=30 * EFFORT)
 @given(
     st.lists(st.integers(0, 120), min_size=2, max_size=4),
     st.lists(
@@ -88,7 +85,7 @@ def test_extreme_keypoints(sizes, scalings, options, calibrated):
     run_and_check(views, options, calibrated=calibrated)
 
 
-@settings(max_examples=20)
+@settings(max_examples=4 * EFFORT)
 @given(st.integers(1000, 1100), st.sampled_from([1, 3, 50, 2000]), st.sampled_from([0, 1, 1e-30, 5e3]))
 def test_extreme_features_in_the_early_stop(size, num_distinct, factor):
     views = [synthetic.orbit(1, 10, clutter=size, seed=seed)[0] for seed in range(2)]
