@@ -43,8 +43,8 @@ class Analysis:
         self.graph: nx.Graph = to_networkx(self.views, **filters)
         self.components = structure.components(self.graph)
         self.component_of = structure.group_numbers(self.components)
-        #: The components that have a link. The report calls them groups, and communities clusters.
-        self.groups = [component for component in self.components if len(component) > 1]
+        #: The components that have a link.
+        self.linked_components = [component for component in self.components if len(component) > 1]
         self.isolated = structure.isolated_images(self.graph)
         self.weak = structure.weak_images(self.graph)
         self.bridges, self.articulation_points = structure.single_points_of_failure(self.graph)
@@ -60,13 +60,15 @@ class Analysis:
 
     @cached_property
     def cuts(self) -> list[spectral.Cut]:
-        """The weakest cut of each group."""
-        return [spectral.weakest_cut(self.graph, group) for group in self.groups]
+        """The weakest cut of each component."""
+        return [spectral.weakest_cut(self.graph, component) for component in self.linked_components]
 
     @cached_property
     def loop_closures(self) -> list[tuple[str, str]]:
-        """Those of the groups whose names follow the camera's path."""
-        walks = (group for group in self.groups if capture.is_sequence(self.graph, group))
+        """Those of the components whose names follow the camera's path."""
+        walks = (
+            component for component in self.linked_components if capture.is_sequence(self.graph, component)
+        )
         order = [name for walk in walks for name in capture_order(walk)]
         return capture.loop_closures(self.graph, order)
 

@@ -38,13 +38,13 @@ def judge(analysis: Analysis) -> Verdict:
 
 
 def _outlook(analysis: Analysis, thin_joins: dict[int, Item]) -> Verdict:
-    total, sizes = len(analysis.graph), [len(group) for group in analysis.groups]
+    total, sizes = len(analysis.graph), [len(component) for component in analysis.linked_components]
     if not sizes:
         text = f"No two photos are linked, after trying {count(analysis.attempts.num_pairs, 'pair')}."
         return Verdict("bad", "These photos will not make a model.", text)
     text = "Every photo is linked to the others."
     if len(sizes) > 1:
-        text = f"The photos fall into {len(sizes):,} groups with no link between them."
+        text = f"The photos fall into {len(sizes):,} components with no link between them."
         text += f" The largest has {sizes[0]:,} of the {total:,} photos."
     elif analysis.isolated:
         text = f"{sizes[0]:,} photos are linked together."
@@ -82,7 +82,7 @@ def _rig_joins_components(analysis: Analysis) -> bool:
 
 
 def _thin_joins(analysis: Analysis) -> dict[int, Item]:
-    """By group number, where two real parts are joined by few inliers, one link or one photo."""
+    """By component number, where two real parts are joined by few inliers, one link or one photo."""
     joins = {}
     for number, cut in enumerate(analysis.cuts, 1):
         if len(cut.images) >= _MIN_PART_SIZE and cut.inliers < _FIRM_JOIN_INLIERS:
@@ -97,7 +97,7 @@ def _thin_joins(analysis: Analysis) -> dict[int, Item]:
     return {
         number: joins[number]
         for number in sorted(joins)
-        if number == 1 or len(analysis.groups[number - 1]) >= MIN_MODEL_SIZE
+        if number == 1 or len(analysis.linked_components[number - 1]) >= MIN_MODEL_SIZE
     }
 
 
@@ -145,36 +145,45 @@ def close_gaps(analysis: Analysis) -> Iterator[Finding]:
     items = [Item((gap.image, gap.partner), gap.evidence) for gap in gaps]
     where = "between the two of each pair below" if gaps else "that overlap both sides of each gap"
     yield Finding("Take more photos", f"{text} If it is all one place, take photos {where}.", items)
-    if len(analysis.groups) > 1:
-        text = "If they are different places, write a list of each group's photos for COLMAP's mapper."
-        yield Finding("Or map the groups apart", text, command="colmap-plugins graph DATABASE --lists FOLDER")
+    if len(analysis.linked_components) > 1:
+        text = "If they are different places, write a list of each component's photos for COLMAP's mapper."
+        yield Finding(
+            "Or map the components apart", text, command="colmap-plugins graph DATABASE --lists FOLDER"
+        )
 
 
 def _findings(analysis: Analysis) -> Iterator[Finding]:
     graph = analysis.graph
-    if len(analysis.groups) > 1:
+    if len(analysis.linked_components) > 1:
         text = "Each can become a model of its own."
-        if len(analysis.groups[-1]) < min(MIN_MODEL_SIZE, len(graph) / 2):
+        if len(analysis.linked_components[-1]) < min(MIN_MODEL_SIZE, len(graph) / 2):
             text += f" COLMAP drops further models of fewer than {MIN_MODEL_SIZE} photos by default."
         items = [
-            Item([max(group, key=graph.degree)], f"one of the {len(group):,} photos of group {number}")
-            for number, group in enumerate(analysis.groups, 1)
+            Item(
+                [max(component, key=graph.degree)],
+                f"one of the {len(component):,} photos of component {number}",
+            )
+            for number, component in enumerate(analysis.linked_components, 1)
         ]
-        yield Finding("Separate groups", text, items)
+        yield Finding("Separate components", text, items)
     if analysis.isolated:
         items = [Item([name], why_isolated(analysis, name)) for name in analysis.isolated]
         yield Finding("Photos left out", "These are linked to no other photo.", items)
     if points := [point for point in analysis.articulation_points if point.cut_off > 1]:
         items = [Item([name], f"{cut_off:,} photos depend on it") for name, cut_off in points]
-        yield Finding("Photos that hold a group together", "Without one of these, its group splits.", items)
-    elif analysis.groups and len(analysis.groups[0]) > _MIN_PART_SIZE:
-        yield Finding("No photo is critical", "Losing any one photo would not cut a group in two.")
+        yield Finding(
+            "Photos that hold a component together", "Without one of these, its component splits.", items
+        )
+    elif analysis.linked_components and len(analysis.linked_components[0]) > _MIN_PART_SIZE:
+        yield Finding("No photo is critical", "Losing any one photo would not cut a component in two.")
     if bridges := [bridge for bridge in analysis.bridges if bridge.cut_off > 1]:
         items = [
             Item((name1, name2), f"{cut_off:,} photos depend on its {inliers:,} inliers")
             for name1, name2, inliers, cut_off in bridges
         ]
-        yield Finding("Links that hold a group together", "Each is the only way between two parts.", items)
+        yield Finding(
+            "Links that hold a component together", "Each is the only way between two parts.", items
+        )
     if analysis.weak:
         items = [
             Item([name], f"{count(graph.degree(name), 'link')}, {graph.degree(name, 'inliers'):,} inliers")

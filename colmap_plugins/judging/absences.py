@@ -72,7 +72,7 @@ class Absences:
         return reasons
 
     def _why_not_mapped(self, group: int, size: int) -> str:
-        apart = f"it is in a separate group of {size:,} photos"
+        apart = f"it is in a separate component of {size:,} photos"
         if size < MIN_MODEL_SIZE and (self._numbers >= 0).any():
             return f"{apart}, which is too small for a further model"
         rows = np.flatnonzero(self._groups[self._pairs[:, 0]] == group)

@@ -49,7 +49,7 @@ class PageData:
         self.index = {name: number for number, name in enumerate(self.names)}
         self.images = [analysis.database.images[analysis.graph.nodes[n]["image_id"]] for n in self.names]
         self.links = Links.of(analysis.graph, self.names)
-        self.clusters = [community for community in analysis.communities if len(community) > 1]
+        self.communities = [community for community in analysis.communities if len(community) > 1]
         self.in_sequence = is_sequence(analysis.graph, self.names)
         self.summarized = len(self.names) > MAX_IMAGES_DRAWN
         self.notices: list[str] = []
@@ -95,7 +95,10 @@ class PageData:
 
     def _image_columns(self, judgement: Judgement | None) -> dict[str, list]:
         analysis, graph = self.analysis, self.analysis.graph
-        group_of, cluster_of = group_numbers(analysis.groups), group_numbers(self.clusters)
+        component_of, community_of = (
+            group_numbers(analysis.linked_components),
+            group_numbers(self.communities),
+        )
         notes: dict[str, list[str]] = {name: [] for name in self.names}
         for name, reason in self.reasons.items():
             notes[name].append(f"left out: {reason}")
@@ -118,8 +121,8 @@ class PageData:
             "height": heights,
             "isLeftOut": [int(name in self.reasons) for name in self.names],
             "features": [image.num_features for image in self.images],
-            "group": [group_of.get(name, 0) for name in self.names],
-            "cluster": [cluster_of.get(name, 0) for name in self.names],
+            "component": [component_of.get(name, 0) for name in self.names],
+            "community": [community_of.get(name, 0) for name in self.names],
             "links": [graph.degree(name) for name in self.names],
             "inliers": self.links.matrix(self.links.inliers).sum(axis=1).astype(int).tolist(),
             "tried": [analysis.attempts.by_image[name] for name in self.names],
@@ -133,17 +136,17 @@ class PageData:
         if not self.summarized:
             return lay_out(self.links)
         places = np.empty((len(self.names), 2))
-        for names in (*self.clusters, self.analysis.isolated):
+        for names in (*self.communities, self.analysis.isolated):
             places[[self.index[name] for name in names]] = lay_out(Links.of(self.analysis.graph, names))
         return places
 
     def _overview(self) -> dict[str, list]:
-        """The graph of clusters, counted from 0."""
-        cluster_of = group_numbers(self.clusters)
-        ends = np.array([cluster_of.get(name, 0) - 1 for name in self.names])[self.links.ends]
+        """The graph of communities, counted from 0."""
+        community_of = group_numbers(self.communities)
+        ends = np.array([community_of.get(name, 0) - 1 for name in self.names])[self.links.ends]
         crossing = Counter(map(tuple, np.sort(ends[ends[:, 0] != ends[:, 1]], axis=1).tolist()))
         links = Links(
-            [cluster[0] for cluster in self.clusters],
+            [community[0] for community in self.communities],
             np.array(list(crossing), int).reshape(-1, 2),
             np.array(list(crossing.values()), int),
         )

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from colmap_plugins.judging.judge import Judgement
 
 MAX_NUM_IMAGES = 100_000  # each has a row in the page, which a browser must hold whole
-_MAX_LISTED = 100  # of a finding's items, and of the groups
+_MAX_LISTED = 100  # of a finding's items, and of the components
 
 
 def write_report(

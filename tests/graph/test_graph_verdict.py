@@ -49,10 +49,10 @@ def test_headline(tmp_path, size, links, level, words):
 
 def test_the_link_and_photos_that_hold_it_together_are_named(tmp_path):
     found = titled(judged(linked.write(tmp_path / "a.db", linked.numbered(14), TWO_WALKS | {(7, 8): 31})))
-    assert found["Links that hold a group together"].items == [
+    assert found["Links that hold a component together"].items == [
         Item(("7.jpg", "8.jpg"), "6 photos depend on its 31 inliers")
     ]
-    assert [item.images for item in found["Photos that hold a group together"].items] == [
+    assert [item.images for item in found["Photos that hold a component together"].items] == [
         ["7.jpg"],
         ["8.jpg"],
     ]

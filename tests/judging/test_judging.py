@@ -63,7 +63,7 @@ def test_every_way_out_gives_the_same_verdict_with_a_reason_for_each_photo(works
     assert verdict.headline == "One model holds 6 of the 10 photos." and heard == [
         (summary.models[0], verdict)
     ]
-    assert "separate group of 2" in reasons["6.jpg"] and "too few" in reasons["8.jpg"]
+    assert "separate component of 2" in reasons["6.jpg"] and "too few" in reasons["8.jpg"]
     assert "matched none of the 9" in reasons["9.jpg"] and len(reasons) == 4
     assert "8.jpg" in verdict.actions[0].items[0].images and str(verdict) in str(summary)
     words = [

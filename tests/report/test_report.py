@@ -73,7 +73,7 @@ def test_damaged_matches_and_keypoints_are_reported(split, caplog):
     assert "3 links are damaged" in caplog.text
 
 
-def test_thinned_links_keep_groups_whole_and_the_loop_closure(split, monkeypatch):
+def test_thinned_links_keep_components_whole_and_the_loop_closure(split, monkeypatch):
     monkeypatch.setattr(data, "MAX_LINKS", 5)
     links = reported(split)["links"]
     kept = nx.Graph(zip(links["first"], links["second"], strict=True))

@@ -110,7 +110,7 @@ def test_two_components_an_isolated_image_and_a_loop_closure(open_report, split,
     assert split.read_bytes() == before
     details = page.locator("#details")
     expect(page.locator("h1")).to_have_text("These photos will not make one model.")
-    expect(page.locator("#verdict")).to_contain_text("2 groups")
+    expect(page.locator("#verdict")).to_contain_text("2 components")
     expect(page.locator("article", has_text="Photos left out")).to_contain_text("17.jpg")
     expect(page.locator("article", has_text="Loop closures")).to_contain_text("0.jpg ↔ 11.jpg 77 inliers")
     expect(dots(page)).to_have_count(18)
@@ -130,7 +130,7 @@ def test_two_components_an_isolated_image_and_a_loop_closure(open_report, split,
     page.mouse.click(box["x"] + box["width"] * 5.5 / 18, box["y"] + box["height"] * 3.5 / 18, delay=100)
     expect(details.locator(".name")).to_have_text(["3.jpg", "5.jpg"])
 
-    page.select_option("#view", label="Group 2 (5 photos)")
+    page.select_option("#view", label="Component 2 (5 photos)")
     expect(dots(page)).to_have_count(5)
     page.select_option("#view", label="Left out (1 photo)")
     expect(page.locator("#map-caption")).to_contain_text("known for 0 of 1 photo")
@@ -186,11 +186,11 @@ def test_every_photo_that_is_left_out_is_listed_with_its_reason(open_report, tmp
     expect(page.locator("#graph")).to_be_hidden()
 
 
-def test_choosing_a_group_filters_the_table_and_the_link_and_back_undoes_each_step(open_report, split):
+def test_choosing_a_component_filters_the_table_and_the_link_and_back_undoes_each_step(open_report, split):
     page = open_report(split)
     names, shown = page.locator("#photos tbody .name"), page.locator("#details p .name")
     first_link = shown.all_text_contents()
-    page.select_option("#view", label="Group 2 (5 photos)")
+    page.select_option("#view", label="Component 2 (5 photos)")
     expect(names).to_have_text(linked.numbered(17)[12:])
     assert set(shown.all_text_contents()) < set(names.all_text_contents())
 
@@ -334,7 +334,7 @@ def test_an_unmatched_database(open_report, database):
     expect(page.locator("#photos tbody tr")).to_have_count(6)
 
 
-def test_a_large_collection_opens_as_clusters(open_report, tmp_path):
+def test_a_large_collection_opens_as_communities(open_report, tmp_path):
     size = data.MAX_IMAGES_DRAWN + 1
     links = linked.walk(range(size - 1), inliers=40)
     positions = {index: (50, 8 + index * 1e-5, 0) for index in range(size)}

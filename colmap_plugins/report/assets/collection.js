@@ -26,13 +26,13 @@ function linksAmong(members) {
   return [...links.first.keys()].filter((link) => endsOf(link).every((image) => inside.has(image)));
 }
 
-// The images of each group or cluster, by its number. Number 0 holds those without a link.
+// The images of each component or community, by its number. Number 0 holds those without a link.
 function membersBy(kind) {
   const members = [[]];
   for (const image of everyImage) (members[images[kind][image]] ??= []).push(image);
   return members;
 }
-const members = { group: membersBy("group"), cluster: membersBy("cluster") };
+const members = { component: membersBy("component"), community: membersBy("community") };
 
 const thumbnailUrl = (image) => images.thumbnail[image] && `data:image/webp;base64,${images.thumbnail[image]}`;
 

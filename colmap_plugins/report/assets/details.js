@@ -10,7 +10,7 @@ const CONFIG_WORDS = {
   9: "calibrated rig",
 };
 const MARK_WORDS = { "only link": "This is the only link between two parts.", "loop closure": "This link closes a loop." };
-const groupWords = (image) => (images.group[image] ? `group ${images.group[image]}` : "no group");
+const componentWords = (image) => (images.component[image] ? `component ${images.component[image]}` : "no component");
 
 // A photo, or an empty frame of its shape.
 function frame(image, box) {
@@ -54,7 +54,7 @@ function imageDetails(image) {
   const facts = [
     counted(images.features[image], "feature"),
     `compared with ${counted(images.tried[image], "photo")}`,
-    `in ${groupWords(image)}`,
+    `in ${componentWords(image)}`,
     ...models.filter((model) => model.images.includes(image)).map((model) => `in model ${model.title}`),
   ];
   const picture = element("svg", { class: "single", viewBox: `0 0 ${width} ${height}` }, frame(image, { width, height }));
@@ -96,7 +96,7 @@ function pairDrawing(pair, table, row) {
   const lines = row === undefined ? [] : matchLines(table, row, pair, boxes);
   const drawing = element("svg", { viewBox: `0 0 ${x + width} ${y + height}` }, ...pair.map((image, side) => frame(image, boxes[side])), ...lines);
   const places = isStacked ? ["Above: ", "Below: "] : ["Left: ", "Right: "];
-  return [enlargeable(drawing), ...pair.map((image, side) => paragraph(places[side], opener([image], images.name[image]), `, in ${groupWords(image)}`))];
+  return [enlargeable(drawing), ...pair.map((image, side) => paragraph(places[side], opener([image], images.name[image]), `, in ${componentWords(image)}`))];
 }
 
 function pairDetails(pair) {

@@ -1,11 +1,11 @@
 // Which part of the collection is shown, and what is selected. Each such state is a step in the history.
 
-// A view is the whole collection, one of its groups (clusters, if it is large), or the photos left out.
-const partKind = overview ? "cluster" : "group";
+// A view is the whole collection, one of its components (communities, if it is large), or the photos left out.
+const partKind = overview ? "community" : "component";
 const leftOut = everyImage.filter((image) => images.isLeftOut[image]);
 const views = [
-  { title: overview ? "All clusters" : "Everything", members: everyImage, isOverview: Boolean(overview) },
-  ...members[partKind].slice(1).map((inside, index) => ({ title: `${overview ? "Cluster" : "Group"} ${index + 1}`, members: inside })),
+  { title: overview ? "All communities" : "Everything", members: everyImage, isOverview: Boolean(overview) },
+  ...members[partKind].slice(1).map((inside, index) => ({ title: `${overview ? "Community" : "Component"} ${index + 1}`, members: inside })),
   ...(leftOut.length ? [{ title: "Left out", members: leftOut, isList: true }] : []),
 ];
 const graph = new Network(byId("graph"), pick);
@@ -13,7 +13,7 @@ const map = byId("map") && new Network(byId("map"), pick);
 const markInModel = models.length ? setUpViewer(pick) : () => {};
 const limitTable = setUpTable();
 const imagesOf = (button) => button.dataset.images.trim().split(" ").map(Number);
-const weakestLinks = [...document.querySelectorAll("#groups [data-images]")].map(imagesOf);
+const weakestLinks = [...document.querySelectorAll("#components [data-images]")].map(imagesOf);
 const openers = []; // by step of the history, what had the focus when that step was left
 let [view, state, plotting] = [undefined, undefined, Promise.resolve()];
 
@@ -56,7 +56,7 @@ function render(next) {
   const isNewView = next.view !== state?.view;
   state = next;
   if (isNewView) {
-    const coloredBy = state.view === 0 && members.group.length > 2 ? "group" : "cluster";
+    const coloredBy = state.view === 0 && members.component.length > 2 ? "component" : "community";
     view = { ...views[state.view], inside: new Set(views[state.view].members), coloredBy };
     byId("view").value = state.view;
     byId("explore").classList.toggle("list", Boolean(view.isList));
@@ -65,7 +65,7 @@ function render(next) {
   // With nothing chosen, the panel shows the weakest link in view.
   const weakest = view.isList ? undefined : weakestLinks.find((pair) => pair.every((image) => view.inside.has(image)));
   const selection = state.images.length ? state.images : (weakest ?? []);
-  showDetails(selection, !state.images.length && weakest && `If group ${images.group[weakest[0]]} splits, it will most likely be here.`);
+  showDetails(selection, !state.images.length && weakest && `If component ${images.component[weakest[0]]} splits, it will most likely be here.`);
   document.body.classList.toggle("chosen", state.images.length > 0);
   markInModel(state.images);
   plot(() => drawPlots(selection, isNewView));

@@ -6,9 +6,9 @@ let matrixLinkAt = () => null;
 
 async function drawMatrix(view) {
   const order = [...view.members];
-  if (byId("order").value === "group") {
-    const group = (image) => images.group[image] || everyImage.length;
-    order.sort((a, b) => group(a) - group(b) || images.cluster[a] - images.cluster[b]);
+  if (byId("order").value === "component") {
+    const component = (image) => images.component[image] || everyImage.length;
+    order.sort((a, b) => component(a) - component(b) || images.community[a] - images.community[b]);
   }
   const step = Math.ceil(order.length / MAX_CELLS);
   const cellOf = new Map(order.map((image, place) => [image, Math.floor(place / step)]));

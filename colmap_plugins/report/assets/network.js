@@ -30,15 +30,15 @@ function imageScene(view, placeOf) {
   return { dots, lines, isThinned: lines.length < among.length, placeOf: (image) => view.inside.has(image) && placeOf(image) };
 }
 
-function clusterScene(placeOfCluster) {
-  const clusters = members.cluster.slice(1);
-  const places = clusters.map(placeOfCluster);
-  const dots = clusters.map((inside, index) => ({
+function communityScene(placeOfCommunity) {
+  const communities = members.community.slice(1);
+  const places = communities.map(placeOfCommunity);
+  const dots = communities.map((inside, index) => ({
     at: places[index],
-    text: `Cluster ${index + 1}, in group ${images.group[inside[0]]}<br>${counted(inside.length, "photo")}`,
-    color: colorOf(images.group[inside[0]]),
+    text: `Community ${index + 1}, in component ${images.component[inside[0]]}<br>${counted(inside.length, "photo")}`,
+    color: colorOf(images.component[inside[0]]),
     symbol: "circle",
-    size: 6 + 20 * Math.sqrt(inside.length / clusters[0].length),
+    size: 6 + 20 * Math.sqrt(inside.length / communities[0].length),
     target: { view: index + 1 },
   }));
   const lines = overview.ends.map(([first, second]) => ({ from: places[first], to: places[second] }));
@@ -115,10 +115,10 @@ class Network {
 }
 
 function drawGraph(network, view) {
-  const scene = view.isOverview ? clusterScene((_, index) => overview.place[index]) : imageScene(view, (image) => images.place[image]);
+  const scene = view.isOverview ? communityScene((_, index) => overview.place[index]) : imageScene(view, (image) => images.place[image]);
   network.draw(scene, { margin: { l: 0, r: 0, t: 26, b: 0 }, xaxis: { visible: false }, yaxis: { visible: false, scaleanchor: "x" } });
   byId("graph-caption").textContent = view.isOverview
-    ? "Each dot is a cluster of photos, coloured by group. Click one to see its photos."
+    ? "Each dot is a community of photos, coloured by component. Click one to see its photos."
     : `Each dot is a photo, coloured by ${view.coloredBy}, and each line a link. This is not a map.` +
       (scene.isThinned ? " Only each photo's strongest links are drawn until you click it." : "");
 }
@@ -146,9 +146,9 @@ function drawMap(network, view) {
   const positions = located(view.members).map((image) => images.position[image]);
   const { project, titles, note = "", isInMetres } = projection(positions);
   const placeOf = (image) => images.position[image] && project(images.position[image]);
-  const placeOfCluster = (inside) => (located(inside).length ? centerOf(located(inside).map(placeOf)) : null);
+  const placeOfCommunity = (inside) => (located(inside).length ? centerOf(located(inside).map(placeOf)) : null);
   const [xaxis, yaxis] = titles.map((text) => ({ title: { text }, zeroline: false, automargin: true }));
-  const scene = view.isOverview ? clusterScene(placeOfCluster) : imageScene(view, placeOf);
+  const scene = view.isOverview ? communityScene(placeOfCommunity) : imageScene(view, placeOf);
   const fitted = view.isOverview || !isInMetres ? [] : scene.dots.filter((dot) => images.residual[dot.target.images[0]]);
   for (const dot of fitted) {
     const residual = images.residual[dot.target.images[0]];

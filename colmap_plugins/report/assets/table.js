@@ -1,7 +1,7 @@
 // The table of images, and the list of pairs that were set aside. Both show a page at a time.
 
 const PAGE_ROWS = 50;
-const COLUMNS = { name: "Photo", notes: "Notes", group: "Group", cluster: "Cluster", links: "Links", inliers: "Inliers", features: "Features", tried: "Compared with" };
+const COLUMNS = { name: "Photo", notes: "Notes", component: "Component", community: "Community", links: "Links", inliers: "Inliers", features: "Features", tried: "Compared with" };
 
 // Returns a function that limits the table to a set of images. A search still looks through all.
 function setUpTable() {
