@@ -85,7 +85,7 @@ affinity = np.exp(-np.square((d2[:, None, :, None] - d1[None, :, None, :]) / 0.3
 gm.hungarian(gm.rrwm(affinity, len(a), len(b)))
 """
 HLOC_OPTIONS = "options=dict(ransac=dict(max_num_trials=20000, min_inlier_ratio=0.1))"
-REPEATS, LONG_SECONDS = 9, 3
+REPEATS, LONG_SECONDS = 5, 3
 
 
 class Case(NamedTuple):

@@ -18,6 +18,7 @@ from colmap_plugins.formats.video import Clip
 from colmap_plugins.pipeline.frames import _gaps
 
 from photos import photos  # noqa: F401
+from videos import encode
 
 NOISE = cv2.GaussianBlur(np.random.default_rng(0).normal(size=(260, 1400)), (0, 0), 3)
 WALL = cv2.normalize(NOISE, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
@@ -25,17 +26,6 @@ WALL = cv2.normalize(NOISE, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
 
 def pan(offsets):
     return [WALL[:240, offset : offset + 320] for offset in offsets]
-
-
-def encode(path, pictures, codec="libx264", pixels="yuv420p", **options):
-    with av.open(path, "w", container_options=options) as container:
-        height, width = pictures[0].shape[:2]
-        stream = container.add_stream(codec, 10, width=width, height=height, pix_fmt=pixels)
-        for picture in pictures:
-            frame = av.VideoFrame.from_ndarray(picture.copy(), "gray" if picture.ndim == 2 else "bgr24")
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-    return path
 
 
 def chosen_of(previews):
