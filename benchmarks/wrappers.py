@@ -47,7 +47,7 @@ def poses_of(model):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--scene", help="such as scenes/fountain; by default twelve rendered photos")
+    arguments.add_argument("--scene", help="such as scenes/fountain; by default six rendered photos")
     arguments.add_argument(
         "--callers", nargs="+", default=["nerfstudio", "gaussian-splatting", "instant-ngp"]
     )
@@ -55,7 +55,7 @@ def main():
     work = options.work / "wrappers"
     images = options.data / options.scene / "images" if options.scene else work / "rendered"
     if not options.scene:
-        render_scene(images, 12, seed=7)
+        render_scene(images, 6, seed=7)
     measure(*OURS, "shim", work / "shim", "--overwrite", stderr=subprocess.DEVNULL)
     shimmed = {"PATH": os.pathsep.join([str(work / "shim"), os.environ["PATH"]])}
     print(processor())
