@@ -4,7 +4,6 @@ Rows are printed worst first. The solvers need pygmtools.
 """
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -265,9 +264,6 @@ def beside_peers(scenes, cases):
 
     def run(database, words):
         copy = str(scenes.fresh_copy(database))
-        for path in Path(copy).parent.glob(f"{Path(copy).name}.new*"):
-            path.unlink()
-        shutil.rmtree(f"{copy}.out", ignore_errors=True)
         Path(f"{copy}.out").mkdir()
         return measure(*(str(word).replace("{}", copy) for word in words), stderr=subprocess.DEVNULL).seconds
 

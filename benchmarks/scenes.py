@@ -159,7 +159,7 @@ class Scenes:
     def fresh_copy(self, source, label="scratch"):
         path = self.work / f"copy-{label}.db"
         for leftover in self.work.glob(f"{path.name}*"):
-            leftover.unlink()
+            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
         return Path(shutil.copy(source, path))
 
 

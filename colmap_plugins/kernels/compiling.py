@@ -86,7 +86,7 @@ class _CompilationNotice(event.Listener):
     def on_start(self, _: Any) -> None:
         if not _CompilationNotice.announced:
             _CompilationNotice.announced = True
-            logger.warning("Compiling for this processor. It takes up to a minute, once.")
+            logger.warning("Compiling for this processor. It takes a minute or two, once.")
 
     def on_end(self, _: Any) -> None:
         """Numba requires this method."""
