@@ -18,6 +18,7 @@ from colmap_plugins.pipeline.pipeline import Pipeline
 from colmap_plugins.summaries import ModelVerdict, RunSummary, some_of
 
 _WITHOUT_EFFECT = "images", "threads", "lock_timeout", "memory", "gcp"  # the last has its digest recorded
+_FOR_ONE_RUN = "rematch", "reverify"  # so the next run need not repeat them
 _FIGURES = "num_images", "num_points", "mean_error", "median_angle", "is_usable"
 
 
@@ -82,6 +83,7 @@ class LastRun:
 
     def replace_with(self, result: RunSummary) -> None:
         source = self._now | {
+            "options": {key: value for key, value in self._now["options"].items() if key not in _FOR_ONE_RUN},
             "num_adjusted": self._then["num_adjusted"] if self.may_keep_poses else self._num_photos,
             "models": [{key: getattr(model, key) for key in _FIGURES} for model in result.models],
             "verdict": result.verdict,

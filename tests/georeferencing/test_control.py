@@ -60,6 +60,11 @@ def test_the_cameras_come_out_where_the_survey_has_them(matched, tmp_path):
     assert summary.verdict.level == "good" and "when left out of the fit" in str(summary)
 
 
+def test_the_drop_in_mapper_takes_control_points_too(matched, tmp_path):
+    cp.incremental_mapping(matched, tmp_path, tmp_path, gcp=write(tmp_path / "gcp.txt", lines_of(POINTS)))
+    assert (tmp_path / "0/georeference-control.csv").exists()
+
+
 def test_a_wrong_point_and_a_wrong_mark_are_named_and_move_nothing(matched, tmp_path):
     lines = lines_of(POINTS)
     for line in lines[:4]:

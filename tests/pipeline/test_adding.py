@@ -71,6 +71,11 @@ def test_nothing_new_is_no_error_and_changes_nothing(root, command):
     assert contents(root) == before
 
 
+def test_a_flag_that_redoes_work_need_not_be_repeated(root):
+    again(root, overwrite=True, reverify=True)
+    assert again(root).is_up_to_date
+
+
 def edit_model(root):
     model = pycolmap.Reconstruction(root / "workspace/sparse/0")
     model.delete_point3D(min(model.point3D_ids()))

@@ -29,7 +29,7 @@ from colmap_plugins.machine import available_processors
 from colmap_plugins.mapping.settings import parse_settings
 from colmap_plugins.options import MapOptions
 from colmap_plugins.outputs import scratch_folder
-from colmap_plugins.pipeline.mapping import map_database
+from colmap_plugins.pipeline.mapping import map_database, read_control
 from colmap_plugins.pipeline.pipeline import Pipeline
 from colmap_plugins.verdicts import count
 
@@ -112,10 +112,13 @@ def incremental_mapping(
 
     with Pipeline(MapOptions, **with_environment(MapOptions, arguments, own)) as pipeline:
         with pipeline.open(database) as opened:
-            unlisted = {image.file_name for image in opened.images.values()} - names if names else set()
+            known = [image.file_name for image in opened.images.values()]
+        unlisted, control = {*known} - names if names else set(), read_control(pipeline, known)
         sparse = SparseFolder(output, overwrite=True, inputs=[])  # as COLMAP, it replaces without asking
         left_out = dict.fromkeys(unlisted, "it is not in the list of images")
-        summary, models = map_database(pipeline, database, sparse, left_out, on_progress=on_progress)
+        summary, models = map_database(
+            pipeline, database, sparse, left_out, on_progress=on_progress, control=control
+        )
     if summary.verdict and (
         any(model.doubts or not model.is_usable for model in summary.models) or not models
     ):
