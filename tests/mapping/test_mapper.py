@@ -15,83 +15,19 @@ import pytest
 
 import colmap_plugins as cp
 from colmap_plugins.formats.database import Database
-from colmap_plugins.mapping import finishing, plugin
-from colmap_plugins.mapping.finishing import Finisher
+from colmap_plugins.mapping import plugin
 from colmap_plugins.mapping.registration import Registration
 from colmap_plugins.types import PairResult
 
 import synthetic
-from photos import COLMAP, needs_colmap
-from synthetic import FOCAL, HEIGHT, WIDTH, query
-
-
-def linked(path, views, *, layout="4.2", own_cameras=False):
-    """A database with the true matches as inliers."""
-    synthetic.write_database(path, views, layout=layout)
-    if own_cameras:
-        query(
-            path,
-            "INSERT INTO cameras SELECT image_id + 1, model, width, height, params, 0 FROM cameras, images",
-        )
-        query(path, "UPDATE images SET camera_id = image_id + 1")
-        query(path, "DELETE FROM frame_data")
-    with Database(path, write=True) as database:
-        matches = {
-            (a + 1, b + 1): synthetic.true_matches(views[a], views[b])
-            for b in range(len(views))
-            for a in range(b)
-        }
-        geometries = {pair: cp.TwoViewGeometry(cp.Config.CALIBRATED, rows) for pair, rows in matches.items()}
-        database.write_pairs([PairResult(*pair, None, geometry) for pair, geometry in geometries.items()])
-    return path
-
-
-def mapped(database, **options):
-    summary = cp.map_images(database, database.with_name("sparse"), overwrite=True, **options)
-    return summary, pycolmap.Reconstruction(summary.models[0].path)
-
-
-def worst_rotation(model, views):
-    """Degrees, relative to the first view."""
-    found = [model.find_image_with_name(view.name).cam_from_world().rotation for view in views]
-    true = [pycolmap.Rotation3d(view.pose[:, :3]) for view in views]
-    return max(
-        np.degrees((a * found[0].inverse()).angle_to(b * true[0].inverse()))
-        for a, b in zip(found, true, strict=True)
-    )
-
-
-def cloud(count, shift=(0, 0), zooms=(), seed=0):
-    """Views of a deep cloud that fills the frame, from cameras that roll. `zooms` scale the first ones."""
-    rng, views = np.random.default_rng(seed), []
-    points = rng.uniform(-2.5, 2.5, (1500, 3))
-    for index in range(count):
-        center = 6 * np.array([np.sin(0.15 * index), 0.3 * np.sin(index), -np.cos(0.15 * index)])
-        pose = pycolmap.Rotation3d([0, 0, rng.normal(0, 0.4)]).matrix() @ synthetic.look_at(
-            center, rng.normal(0, 0.5, 3)
-        )
-        local = points @ pose[:, :3].T + pose[:, 3]
-        focal = FOCAL * (zooms[index] if index < len(zooms) else 1)
-        xy = (
-            focal * local[:, :2] / local[:, 2:]
-            + [WIDTH / 2, HEIGHT / 2]
-            + shift
-            + rng.normal(0, 0.3, (len(points), 2))
-        )
-        seen = np.flatnonzero(((xy > 0) & (xy < [WIDTH, HEIGHT])).all(axis=1))
-        views.append(synthetic.View(f"{index:04d}.jpg", xy[seen].astype("f4"), None, seen, pose=pose))
-    return views
-
-
-@pytest.fixture
-def small(tmp_path):
-    return linked(tmp_path / "d.db", cloud(6, shift=(12, -9)))
-
-
-@pytest.fixture
-def few_keyframes(monkeypatch):
-    """So that forty photos are enough for some to be no keyframe."""
-    monkeypatch.setattr(finishing, "_MIN_KEYFRAMES", 20)
+from mappable import (
+    cloud,
+    linked,
+    mapped,
+    small,  # noqa: F401
+    worst_rotation,
+)
+from synthetic import FOCAL, HEIGHT, WIDTH
 
 
 def test_a_dense_orbit_gets_all_its_poses_and_points(tmp_path):
@@ -135,46 +71,6 @@ def test_a_photo_that_thinning_starves_is_tried_again(tmp_path, monkeypatch):
     assert model.num_reg_images() == 8 and worst_rotation(model, views) < 0.5
 
 
-def test_the_principal_point_moves_only_where_it_is_pinned_down_and_the_summary_says_so(small, tmp_path):
-    views = cloud(6, shift=(12, -9))
-    (summary, model), (_, fixed) = mapped(small), mapped(small, refine_principal_point=False)
-    assert summary.models[0].principal_points[1] == pytest.approx([WIDTH / 2 + 12, HEIGHT / 2 - 9], abs=1.5)
-    assert (
-        "splat trainers" in str(summary) and worst_rotation(model, views) < worst_rotation(fixed, views) / 3
-    )
-    assert not mapped(linked(tmp_path / "centred.db", cloud(6)))[0].models[0].principal_points
-    separate = linked(tmp_path / "separate.db", views, own_cameras=True)
-    assert not mapped(separate, share_cameras=False)[0].models[0].principal_points
-
-
-@pytest.mark.parametrize("count", [9, 40])
-def test_photos_of_one_lens_share_a_camera_and_zoomed_ones_keep_theirs(tmp_path, count, few_keyframes):
-    views = cloud(count, shift=(8, 5), zooms=(1.4, 1, 1, 1.04))
-    summary, model = mapped(linked(tmp_path / "d.db", views, own_cameras=True))
-    focals = [model.find_image_with_name(view.name).camera.focal_length / FOCAL for view in views[:4]]
-    assert model.num_cameras() == 3 and focals == pytest.approx([1.4, 1, 1, 1.04], rel=0.01)
-    assert summary.models[0].num_shared == count - 3
-
-
-def test_photos_of_many_lenses_share_none_although_some_agree(tmp_path):
-    views = cloud(10, zooms=(1.4, 1.2, 0.8, 1.3))
-    assert mapped(linked(tmp_path / "d.db", views, own_cameras=True))[1].num_cameras() == 10
-
-
-def test_photos_with_their_own_lenses_are_all_in_the_last_adjustment(tmp_path, monkeypatch, few_keyframes):
-    adjusted, adjust = [], Finisher._adjust
-
-    def watched(self, scene, points, freedom):
-        adjusted.append(len(points.tracks.by_image) if freedom.images is None else 0)
-        return adjust(self, scene, points, freedom)
-
-    monkeypatch.setattr(Finisher, "_adjust", watched)
-    mapped(linked(tmp_path / "one.db", cloud(40)))
-    assert max(adjusted) < 40
-    mapped(linked(tmp_path / "own.db", cloud(40), own_cameras=True), share_cameras=False)
-    assert adjusted[-1] == 40
-
-
 @pytest.mark.parametrize("layout", synthetic.LAYOUTS)
 def test_one_thread_and_one_seed_give_one_model_from_any_layout(tmp_path, layout):
     database = linked(tmp_path / "d.db", cloud(4), layout=layout)
@@ -189,7 +85,7 @@ def test_two_photos_make_a_model(tmp_path):
     assert mapped(linked(tmp_path / "d.db", cloud(4)[::3]))[1].num_points3D() > 500
 
 
-def test_points_take_their_photos_colours_and_missing_photos_are_named(small, tmp_path, caplog):
+def test_points_take_their_photos_colours_and_missing_photos_are_named(small, tmp_path, caplog):  # noqa: F811
     for number in range(1, 6):
         cv2.imwrite(
             tmp_path / f"{number:04d}.jpg", np.full((HEIGHT // 2, WIDTH // 2, 3), (10, 100, 200), "u1")
@@ -238,48 +134,7 @@ def test_pose_priors_go_to_colmaps_mapper_with_one_notice(rigged, tmp_path, capl
     )
 
 
-def test_incremental_mapping_has_pycolmaps_defaults_options_and_callbacks(small, tmp_path):
-    heard = []
-    query(small, "UPDATE cameras SET prior_focal_length = 1")
-    options = pycolmap.IncrementalPipelineOptions(
-        ba_refine_focal_length=False, image_names=[f"{number:04d}.jpg" for number in range(5)]
-    )
-    callbacks = (lambda: heard.append("pair")), (lambda: heard.append("next"))
-    (model,) = cp.incremental_mapping(small, tmp_path, tmp_path / "out", options, "", *callbacks).values()
-    assert heard == ["pair", "next", "next", "next"] and model.cameras[1].params[:3].tolist() == [
-        FOCAL,
-        512,
-        384,
-    ]
-    assert (
-        cp.incremental_mapping(small, tmp_path, tmp_path / "more", None, tmp_path / "out/0")[
-            0
-        ].num_reg_images()
-        == 6
-    )
-    assert pycolmap.Reconstruction(tmp_path / "more").num_reg_images() == 6
-    (token := pycolmap.CancellationToken()).cancel()
-    assert cp.incremental_mapping(small, tmp_path, tmp_path / "none", cancellation_token=token) == {}
-    freed = cp.incremental_mapping(small, tmp_path, tmp_path / "out", {"ba_refine_principal_point": True})[0]
-    assert freed.cameras[1].principal_point_x == pytest.approx(524, abs=1.5)
-
-
-@needs_colmap
-def test_the_mapper_command_is_ours_beside_a_real_colmap_which_reads_its_model(small, tmp_path, command):
-    (tmp_path / "out").mkdir()
-    paths = "--database_path", small, "--image_path", tmp_path, "--output_path", tmp_path / "out"
-    result = command("mapper", *paths, "--Mapper.ba_global_function_tolerance=0.000001")
-    assert result.returncode == 0 and "lack colour" in result.stderr
-    adjust = "bundle_adjuster", "--input_path", tmp_path / "out/0", "--output_path", tmp_path / "out/0"
-    subprocess.run(
-        [COLMAP, *adjust, "--BundleAdjustment.refine_principal_point=1"], check=True, capture_output=True
-    )
-    model = pycolmap.Reconstruction(tmp_path / "out/0")
-    model.update_point_3d_errors()
-    assert model.num_reg_images() == 6 and model.compute_mean_reprojection_error() < 0.4
-
-
-def test_an_interrupt_ends_the_solver_and_leaves_the_old_model(small, tmp_path):
+def test_an_interrupt_ends_the_solver_and_leaves_the_old_model(small, tmp_path):  # noqa: F811
     mapped(small)
     before = (tmp_path / "sparse/0/images.bin").read_bytes()
     large = linked(tmp_path / "large.db", synthetic.orbit(150, 3000, step=2.4, reach=10, clutter=5))
@@ -312,15 +167,6 @@ def test_a_wall_makes_a_model_only_if_the_camera_moved(tmp_path, caplog, step, n
     assert len(summary.models) == num_models and ("turned without moving" in summary.verdict.text) == (
         not num_models
     )
-
-
-def test_a_distortion_that_runs_away_is_held_and_the_model_is_kept(tmp_path):
-    views = cloud(7)
-    for view in views:
-        plane = (view.keypoints - [WIDTH / 2, HEIGHT / 2]) / FOCAL
-        view.keypoints += (0.01 * FOCAL * plane * np.square(plane).sum(axis=1, keepdims=True)).astype("f4")
-    model = mapped(linked(tmp_path / "d.db", views), mapper_options={"max_extra_param": 0.005})[1]
-    assert model.num_reg_images() == 7 and abs(model.cameras[1].params[3]) <= 0.005
 
 
 def test_a_long_strip_is_as_straight_as_a_full_adjustment_makes_it(tmp_path):
@@ -379,23 +225,3 @@ def test_weak_pairs_between_copies_of_a_texture_do_not_tear_a_dense_model(tmp_pa
             opened.write_pairs([PairResult(*ends, None, cp.TwoViewGeometry(cp.Config.CALIBRATED, matches))])
     model = mapped(database, remove_lookalikes=False)[1]
     assert model.num_reg_images() == 60 and worst_rotation(model, views) < 0.5
-
-
-def test_a_fisheye_without_a_focal_length_is_mapped(tmp_path):
-    rng, views = np.random.default_rng(0), []
-    points = rng.normal(size=(1200, 3))
-    points *= rng.uniform(3, 6, (1200, 1)) / np.linalg.norm(points, axis=1, keepdims=True)
-    for index in range(6):
-        center = np.array([0.5 * index - 1, rng.normal(0, 0.3), rng.normal(0, 0.3)])
-        pose = synthetic.look_at(center, center + rng.normal([0, 0, 1], 0.3))
-        local = points @ pose[:, :3].T + pose[:, 3]
-        angles = np.arctan2(radii := np.hypot(*local[:, :2].T), local[:, 2])
-        pixels = 230 * (angles / radii)[:, None] * local[:, :2] + rng.normal(
-            [WIDTH / 2, HEIGHT / 2], 0.3, (1200, 2)
-        )
-        seen = np.flatnonzero(angles < 1.65)
-        views.append(synthetic.View(f"{index}.jpg", pixels[seen].astype("f4"), None, seen, pose=pose))
-    guess = np.array([1.2 * WIDTH, 1.2 * WIDTH, WIDTH / 2, HEIGHT / 2, 0, 0, 0, 0]).tobytes()
-    query(database := linked(tmp_path / "d.db", views), "UPDATE cameras SET model = 5, params = ?", [guess])
-    _, model = mapped(database)
-    assert worst_rotation(model, views) < 0.3 and model.camera(1).params[0] == pytest.approx(230, rel=0.02)
