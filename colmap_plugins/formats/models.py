@@ -5,7 +5,8 @@ import os
 import re
 import shutil
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import pycolmap
 
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database.images import NUM_CAMERA_PARAMS
-from colmap_plugins.outputs import SET_ASIDE, swap_files
+from colmap_plugins.outputs import SET_ASIDE, scratch_folder, swap_files
 
 #: A model's files. `swap_files` takes the first away first and brings it last, and no model loads without it.
 PARTS = ("images", "cameras", "points3D", "rigs", "frames")
@@ -38,6 +39,14 @@ def replace_models(folder: Path, scratch: Path, outdated: Sequence[Path] = ()) -
         (folder / path.relative_to(scratch)).mkdir(exist_ok=True)
     restore_interrupted(folder)
     swap_files(folder, scratch, sorted(new, key=lambda name: name.stem != PARTS[0]), outdated)
+
+
+@contextmanager
+def replacing_models(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder, whose files go into `folder` if the block succeeds."""
+    with scratch_folder(folder) as scratch:
+        yield scratch
+        replace_models(folder, scratch)
 
 
 def restore_interrupted(folder: Path) -> None:

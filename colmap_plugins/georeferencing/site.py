@@ -12,6 +12,7 @@ from colmap_plugins.formats.control_points import SurveyedPoint
 from colmap_plugins.formats.georeference import encode_georeference, read_origin
 from colmap_plugins.georeferencing.alignment import MIN_FIXES, Alignment, align
 from colmap_plugins.georeferencing.control import EARTH, fit_control
+from colmap_plugins.kernels.cameras import centers_of
 from colmap_plugins.kernels.levelling import UPRIGHT, upright_from_stored
 from colmap_plugins.kernels.positions import Positions
 from colmap_plugins.mapping.earlier import MAX_NEW_SHARE, EarlierModel
@@ -67,7 +68,7 @@ class Site:
         if not found and summary.num_fixes >= MIN_FIXES and not (basis and not read_origin(basis.path)):
             origin = self._origin(gps[has_fix])
             fixes = EARTH.ellipsoid_to_enu(gps[has_fix], *origin)
-            if (found := align(_centres(posed)[has_fix], fixes, rotations)) and not basis:
+            if (found := align(centers_of(_poses(posed))[has_fix], fixes, rotations)) and not basis:
                 _transform(model, *found[:3])
         elif not found and not summary.control_failure:
             return Placed(None, {})
@@ -75,7 +76,7 @@ class Site:
             return Placed(summary, {})
         self._origins.append(origin)
         return _describe(
-            summary, found, origin, [self._images[each].name for each in ids], _centres(posed), gps
+            summary, found, origin, [self._images[each].name for each in ids], centers_of(_poses(posed)), gps
         )
 
     def _into_earlier_frame(self, model: Any, posed: Mapping[str, Any]) -> EarlierModel | None:
@@ -129,10 +130,6 @@ def _transform(model: Any, scale: float, rotation: np.ndarray, translation: np.n
 
 def _poses(posed: Mapping[str, Any]) -> np.ndarray:
     return np.array([image.cam_from_world().matrix() for image in posed.values()])
-
-
-def _centres(posed: Mapping[str, Any]) -> np.ndarray:
-    return np.array([image.projection_center() for image in posed.values()])
 
 
 def _to_upright(image: Image) -> np.ndarray:

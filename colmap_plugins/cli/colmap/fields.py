@@ -83,9 +83,12 @@ def read_like(default: Any, setting: Setting) -> Any:
 
 
 def folder_named(settings: dict[str, Setting], flag: str) -> Path:
-    path = Path(require(settings, flag))
+    return existing_folder(Path(require(settings, flag)), f"--{flag}: ")
+
+
+def existing_folder(path: Path, source: str = "") -> Path:
     if not path.is_dir():
-        raise InputError(f"--{flag}: {path} is not an existing folder")
+        raise InputError(f"{source}{path} is not an existing folder")
     return path
 
 

@@ -23,12 +23,11 @@ from colmap_plugins.cli.colmap.spellings import require
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database import Database
 from colmap_plugins.formats.database.layouts import readable_by_pycolmap
-from colmap_plugins.formats.models import read_model, replace_models
+from colmap_plugins.formats.models import read_model, replacing_models
 from colmap_plugins.formats.sparse import SparseFolder
 from colmap_plugins.machine import available_processors
 from colmap_plugins.mapping.settings import parse_settings
 from colmap_plugins.options import MapOptions
-from colmap_plugins.outputs import scratch_folder
 from colmap_plugins.pipeline.mapping import map_database, read_control
 from colmap_plugins.pipeline.pipeline import Pipeline
 from colmap_plugins.verdicts import count
@@ -133,7 +132,6 @@ def _continue(
 ) -> dict[int, Any]:
     read_model(start)  # pycolmap would read a damaged one as it is
     settings.num_threads = min(settings.num_threads, available_processors())
-    with readable_by_pycolmap(database) as readable, scratch_folder(output) as scratch:
+    with readable_by_pycolmap(database) as readable, replacing_models(output) as scratch:
         models = pycolmap.incremental_mapping(readable, images, scratch, settings, start, *callbacks)
-        replace_models(output, scratch)
     return models

@@ -7,13 +7,14 @@ from typing import Any
 import click
 import pycolmap
 
+from colmap_plugins.cli.colmap.fields import existing_folder
 from colmap_plugins.errors import InputError
 from colmap_plugins.formats.database import Database
 from colmap_plugins.formats.database.layouts import scratch_beside
 from colmap_plugins.formats.lists import read_lines
-from colmap_plugins.formats.models import check_ply, model_files, name_of, read_model, replace_models
+from colmap_plugins.formats.models import check_ply, model_files, name_of, read_model, replacing_models
 from colmap_plugins.formats.names import printable
-from colmap_plugins.outputs import check_output, replacing, scratch_folder
+from colmap_plugins.outputs import check_output, replacing
 
 
 def analyze(model: Any, verbose: bool) -> None:
@@ -53,12 +54,9 @@ def convert(source: Path, output: Path, kind: str) -> None:
         with replacing(output) as scratch:
             model.export_PLY(scratch)
             check_ply(scratch, output, model.num_points3D())
-    elif not output.is_dir():
-        raise InputError(f"{output} is not an existing folder")
     else:
-        with scratch_folder(output) as scratch:
+        with replacing_models(existing_folder(output)) as scratch:
             (model.write_text if kind == "TXT" else model.write_binary)(scratch)
-            replace_models(output, scratch)
 
 
 def register_images(model: Any, database: Path, options: Any) -> Any:

@@ -20,6 +20,7 @@ from colmap_plugins.cli.colmap.fields import (
     REMOVED_MAPPER_FLAGS,
     Fields,
     apply_flags,
+    existing_folder,
     fields_of,
     listed_ids,
     listed_images,
@@ -34,9 +35,9 @@ from colmap_plugins.formats.database.layouts import (
     create_database,
     readable_by_pycolmap,
 )
-from colmap_plugins.formats.models import name_of, read_model, replace_models
+from colmap_plugins.formats.models import name_of, read_model, replacing_models
 from colmap_plugins.machine import available_processors
-from colmap_plugins.outputs import replacing, scratch_folder
+from colmap_plugins.outputs import replacing
 
 
 class File(NamedTuple):
@@ -44,19 +45,6 @@ class File(NamedTuple):
 
     open: Callable[[Path], AbstractContextManager] = nullcontext
     is_required: bool = True
-
-
-def _existing(folder: Path) -> Path:
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not an existing folder")
-    return folder
-
-
-@contextmanager
-def _replaced(folder: Path) -> Iterator[Path]:
-    with scratch_folder(folder) as scratch:
-        yield scratch
-        replace_models(folder, scratch)
 
 
 @contextmanager
@@ -73,9 +61,9 @@ def _new_file(path: Path) -> AbstractContextManager[Path]:
 
 
 _PATH, _ANY_PATH = File(), File(is_required=False)
-_FOLDER = File(lambda path: nullcontext(_existing(path).absolute()))
-_MODEL = File(lambda path: nullcontext(read_model(_existing(path))))
-_OUTPUT = File(lambda path: _replaced(_existing(path)))
+_FOLDER = File(lambda path: nullcontext(existing_folder(path).absolute()))
+_MODEL = File(lambda path: nullcontext(read_model(existing_folder(path))))
+_OUTPUT = File(lambda path: replacing_models(existing_folder(path)))
 _DATABASE, _CHANGED_DATABASE = File(readable_by_pycolmap), File(_changed_database)
 _IN_AND_OUT = {"input_path": _MODEL, "output_path": _OUTPUT}
 _TO_MAP = {"database_path": _DATABASE, "image_path": _FOLDER, "output_path": _OUTPUT}
@@ -163,7 +151,12 @@ STANDINS = {
     ),
     "image_undistorter": Standin(
         _undistort,
-        {"image_path": _FOLDER, "input_path": _MODEL, "output_path": File(_replaced), "image_list_path": ""}
+        {
+            "image_path": _FOLDER,
+            "input_path": _MODEL,
+            "output_path": File(replacing_models),
+            "image_list_path": "",
+        }
         | {"output_type": "COLMAP", "copy_policy": "copy", "num_patch_match_src_images": 20}
         | {"jpeg_quality": -1, "num_threads": -1},
         lambda: _unprefixed(pycolmap.UndistortCameraOptions()),
